@@ -1,0 +1,78 @@
+"""The data that every stage of the memory passes on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+import torch
+from blake3 import blake3
+from torch import Tensor
+
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom, as fractions of the frame."""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """Where a unit, the one or two frames that are encoded together, sits in its video."""
+
+    index: int
+    start: float  # seconds, of its first frame
+    end: float  # seconds, of its last frame
+    rows: int
+    columns: int
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.columns
+
+    def box(self, cells: Iterable[int]) -> Box:
+        """The box around `cells`, which are raster indices in the token grid."""
+        rows, columns = zip(*(divmod(cell, self.columns) for cell in cells), strict=True)
+        return (
+            min(columns) / self.columns,
+            min(rows) / self.rows,
+            (max(columns) + 1) / self.columns,
+            (max(rows) + 1) / self.rows,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Some tokens of one unit, in raster order."""
+
+    moment: Moment
+    cells: tuple[int, ...]
+    features: Tensor  # [len(cells), width], as the encoder gave them
+
+    @cached_property
+    def digest(self) -> bytes:
+        return blake3(self.features.contiguous().view(torch.uint8).numpy().data).digest()
+
+
+class Unit(View):
+    """All the tokens of a unit: X_t."""
+
+    def __init__(self, moment: Moment, features: Tensor) -> None:
+        super().__init__(moment, tuple(range(moment.size)), features)
+
+
+@dataclass(frozen=True, eq=False)
+class Token:
+    """One token that competes for a place: x_{t,j} and s_{t,j}."""
+
+    moment: Moment
+    cell: int
+    saliency: float
+    feature: Tensor  # [width], a copy, so that it does not keep its whole unit alive
+
+
+def as_views(tokens: Iterable[Token]) -> tuple[View, ...]:
+    """The union of `tokens`, in time and then raster order."""
+    unique = {(token.moment.index, token.cell): token for token in tokens}
+    views = []
+    for moment, group in groupby((unique[key] for key in sorted(unique)), lambda t: t.moment):
+        cells, features = zip(*((token.cell, token.feature) for token in group), strict=True)
+        views.append(View(moment, cells, torch.stack(features)))
+    return tuple(views)
