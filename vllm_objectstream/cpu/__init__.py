@@ -1,0 +1,1 @@
+"""Runs vLLM's CUDA wheel on a machine with no accelerator. Nothing else imports this."""

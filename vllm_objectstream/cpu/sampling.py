@@ -1,0 +1,29 @@
+"""Makes sampling affordable under Triton's interpreter, which pays by the block."""
+
+from collections.abc import Callable
+from typing import Any
+
+from vllm.triton_utils import triton
+from vllm.v1.sample.ops import topk_topp_triton
+from vllm.v1.worker.gpu.sample import gumbel
+
+
+class _OneBlockPerRow:
+    """Launches vLLM's own sampling kernel over the whole vocabulary at once."""
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+
+    def __getitem__(self, grid: tuple[int, int]) -> Callable[..., None]:
+        def launch(*args: Any, **kwargs: Any) -> None:
+            named = dict(zip(self._kernel.arg_names, args, strict=False)) | kwargs
+            named["local_max_ptr"].fill_(-float("inf"))  # the blocks that will not run
+            named["BLOCK_SIZE"] = triton.next_power_of_2(named["vocab_size"])
+            self._kernel[grid[0], 1](**named)
+
+        return launch
+
+
+def install() -> None:
+    gumbel._gumbel_sample_kernel = _OneBlockPerRow(gumbel._gumbel_sample_kernel)
+    topk_topp_triton.is_supported = lambda vocab_size: False  # vLLM then uses PyTorch
