@@ -1,0 +1,1 @@
+"""Servers, models and video for the benchmarks, the tests and the demo."""

@@ -1,0 +1,96 @@
+"""A real `vllm serve` on loopback, for as long as a `with` block lasts."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import httpx
+import psutil
+from openai import OpenAI
+
+VLLM = (str(Path(sys.executable).with_name("vllm")),)
+START_SECONDS = 1800  # the first start may download the model
+PLUGIN = ("--plugin", "objectstream")
+
+
+@dataclass
+class Server:
+    url: str
+    key: str
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    @cached_property
+    def http(self) -> httpx.Client:
+        headers = {"Authorization": f"Bearer {self.key}"}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=None)
+
+    @cached_property
+    def openai(self) -> OpenAI:
+        return OpenAI(base_url=f"{self.url}/v1", api_key=self.key, timeout=None, max_retries=0)
+
+    @cached_property
+    def model(self) -> str:
+        return self.openai.models.list().data[0].id
+
+    def memory_bytes(self) -> int:
+        """Resident memory of the API process and all its children."""
+        root = psutil.Process(self.process.pid)
+        return sum(p.memory_info().rss for p in (root, *root.children(recursive=True)))
+
+    def metric(self, name: str) -> float:
+        lines = self.http.get("/metrics").text.splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(name + "{"))
+
+
+@contextmanager
+def serve(
+    model: str | Path,
+    *flags: str,
+    key: str | None = None,
+    env: Mapping[str, str] | None = None,
+    command: Sequence[str] = VLLM,
+    cwd: Path | None = None,
+) -> Iterator[Server]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags += ("--host", "127.0.0.1", "--port", str(port), *(("--api-key", key) if key else ()))
+    with NamedTemporaryFile(prefix="vllm-", suffix=".log") as log:
+        process = subprocess.Popen(
+            [*command, "serve", str(model), *flags],
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "VLLM_NO_USAGE_STATS": "1", **(env or {})},
+            cwd=cwd,
+            start_new_session=True,
+        )
+        try:
+            server = Server(f"http://127.0.0.1:{port}", key or "unused", process, Path(log.name))
+            _wait_until_up(server)
+            yield server
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _wait_until_up(server: Server) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while server.process.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if server.http.get("/health", timeout=5).is_success:
+                return
+        time.sleep(0.5)
+    raise RuntimeError(f"vllm serve did not start:\n{server.log.read_text()[-6000:]}")

@@ -1,0 +1,10 @@
+"""One file for each model family."""
+
+from vllm_objectstream.backbones.base import Backbone
+from vllm_objectstream.backbones.qwen2_5_vl import Qwen25VL
+from vllm_objectstream.backbones.smolvlm import SmolVLM
+
+__all__ = ["BACKBONES", "Backbone"]
+
+BACKBONES: dict[str, type[Backbone]] = {"qwen2_5_vl": Qwen25VL, "smolvlm": SmolVLM}
+"""By the `model_type` in a checkpoint's config."""

@@ -1,0 +1,63 @@
+"""What the rest of the package needs to know about a model family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from vllm_objectstream.backbones.snapshot import Snapshot
+from vllm_objectstream.memory import Retained, UnitShape
+
+
+class Backbone(ABC):
+    modality: ClassVar[str]
+    """Which of the model's encoder paths takes a unit: "video" or "image"."""
+    marker: ClassVar[str]
+    """Stands for a video in a message. It holds the token `marker_id` once."""
+
+    marker_id: int
+    visual_id: int
+
+    def __init__(self, config: Any, processor: Any, *, normalize: bool) -> None:
+        """Take transformers' config and processor. Set `normalize` unless the model does it."""
+        self.config = config
+        self.processor = processor
+        self._normalize = normalize
+
+    @abstractmethod
+    def shape(self, max_pixels: int, frame_size: tuple[int, int] | None = None) -> UnitShape:
+        """A unit of frames with that (height, width), or the largest unit there can be."""
+
+    @abstractmethod
+    def resize(self, frame: Tensor, max_pixels: int) -> Tensor:
+        """uint8 `[3, height, width]`, to the size that the encoder takes."""
+
+    @abstractmethod
+    def grid(self, resized: Tensor) -> tuple[int, int]:
+        """The rows and columns of tokens that a resized frame gives."""
+
+    @abstractmethod
+    def encoder_inputs(self, frames: Sequence[Tensor]) -> dict[str, Tensor]:
+        """The model's arguments for one unit. Units are batched by joining dimension 0."""
+
+    @abstractmethod
+    def layout(self, retained: Retained, origin: float) -> Snapshot:
+        """Lay the retained set out, with time counted from `origin` seconds.
+
+        No segment holds more visual tokens than the largest unit in the video. Appending
+        a unit to `retained.recent` should leave the earlier segments as they were.
+        """
+
+    def _pixels(self, frames: Sequence[Tensor], **options: Any) -> Any:
+        return self.processor.video_processor(
+            videos=[torch.stack(list(frames))],
+            do_resize=False,
+            do_sample_frames=False,
+            do_rescale=self._normalize,
+            do_normalize=self._normalize,
+            input_data_format="channels_first",
+            return_tensors="pt",
+            **options,
+        )

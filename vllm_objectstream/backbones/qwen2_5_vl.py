@@ -1,0 +1,93 @@
+"""Qwen2.5-VL: two frames make a unit, and each token keeps its own (time, row, column)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+from torchvision.transforms.v2 import functional as transforms
+from transformers.models.qwen2_vl.video_processing_qwen2_vl import smart_resize
+
+from vllm_objectstream.backbones.base import Backbone
+from vllm_objectstream.backbones.snapshot import Segment, Snapshot, runs
+from vllm_objectstream.errors import BadMediaError
+from vllm_objectstream.memory import Retained, UnitShape
+
+# The model was trained on sequences this long. One video may span half as many positions.
+TRAINED_POSITIONS = 32_768
+
+
+class Qwen25VL(Backbone):
+    modality = "video"
+    marker = "<|vision_start|><|video_pad|><|vision_end|>"
+
+    def __init__(self, config: Any, processor: Any, *, normalize: bool) -> None:
+        super().__init__(config, processor, normalize=normalize)
+        self.marker_id = self.visual_id = config.video_token_id
+        self._vision = config.vision_config
+        self._cell = self._vision.patch_size * self._vision.spatial_merge_size
+        self._span = min(config.text_config.max_position_embeddings, TRAINED_POSITIONS) // 2
+
+    def shape(self, max_pixels: int, frame_size: tuple[int, int] | None = None) -> UnitShape:
+        pixels = np.prod(self._size(*frame_size, max_pixels)) if frame_size else None
+        tokens = int(pixels or self._most_pixels(max_pixels)) // self._cell**2
+        return UnitShape(self._vision.temporal_patch_size, tokens, caption=0)
+
+    def resize(self, frame: Tensor, max_pixels: int) -> Tensor:
+        size = self._size(frame.shape[1], frame.shape[2], max_pixels)
+        return transforms.resize(frame, list(size), transforms.InterpolationMode.BICUBIC)
+
+    def grid(self, resized: Tensor) -> tuple[int, int]:
+        return resized.shape[1] // self._cell, resized.shape[2] // self._cell
+
+    def encoder_inputs(self, frames: Sequence[Tensor]) -> dict[str, Tensor]:
+        pixels = self._pixels(frames, cap_pixels_per_frame=False)
+        return {name: pixels[name] for name in ("pixel_values_videos", "video_grid_thw")}
+
+    def layout(self, retained: Retained, origin: float) -> Snapshot:
+        views = retained.history + retained.recent
+        seconds = np.array([view.moment.start - origin for view in views])
+        steps = (seconds * self._vision.tokens_per_second + 1e-6).astype(np.int64)
+        time = dict(zip(views, shrink_gaps(steps, self._span), strict=True))
+        most = max((view.moment.size for view in retained.history), default=0)
+        segments, resume = [], 0
+        for run in [*runs(retained.history, most), *([unit] for unit in retained.recent)]:
+            counts = [len(view.cells) for view in run]
+            cells = np.concatenate([view.cells for view in run])
+            columns = np.repeat([view.moment.columns for view in run], counts)
+            times = np.repeat([time[view] for view in run], counts)
+            positions = np.stack([times, *np.divmod(cells, columns)])
+            segments.append(Segment([self.visual_id] * len(cells), run, positions - resume))
+            resume = max(resume, int(positions.max()) + 1)
+        return Snapshot(tuple(segments))
+
+    def _most_pixels(self, max_pixels: int) -> int:
+        return min(max_pixels, self.processor.video_processor.size["longest_edge"])
+
+    def _size(self, height: int, width: int, max_pixels: int) -> tuple[int, int]:
+        most = self._most_pixels(max_pixels)
+        least = min(most, self.processor.video_processor.size["shortest_edge"])
+        try:
+            rows, columns = (
+                side // self._cell for side in smart_resize(height, width, self._cell, least, most)
+            )
+        except ValueError:
+            raise BadMediaError(f"A frame of {width}x{height} is too narrow.") from None
+        # Rounding up to `least`, or to one row, can overshoot `most`.
+        rows = min(rows, most // self._cell**2)
+        columns = min(columns, most // self._cell**2 // rows)
+        return rows * self._cell, columns * self._cell
+
+
+def shrink_gaps(times: NDArray[np.int64], span: int) -> NDArray[np.int64]:
+    """Cap the gaps between rising `times`, by as little as lets them end within `span`.
+
+    Short gaps, such as those in the recent window, keep their true length. The cap is a
+    power of two, so that it seldom changes as the stream grows.
+    """
+    gaps = np.diff(times, prepend=0)
+    cap = 1 << span.bit_length()
+    while cap > 1 and np.minimum(gaps, cap).sum() > span:
+        cap //= 2
+    return np.minimum(gaps, cap).cumsum()

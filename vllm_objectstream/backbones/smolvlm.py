@@ -1,0 +1,80 @@
+"""SmolVLM2: one frame makes a unit of 8 x 8 tokens, and a caption gives its time."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import isqrt
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.image_utils import SizeDict
+
+from vllm_objectstream.backbones.base import Backbone
+from vllm_objectstream.backbones.snapshot import Segment, Snapshot, runs
+from vllm_objectstream.memory import Retained, UnitShape, View
+
+# The model's own opening states the number of frames, and so would change with each one.
+OPENING = "You are provided the following series of frames from a video.\n"
+CLOSING = "\n\n"
+A_WEEK = 7 * 24 * 3600
+
+
+class SmolVLM(Backbone):
+    modality = "image"
+    marker = "<|reserved_special_token_0|>"
+
+    def __init__(self, config: Any, processor: Any, *, normalize: bool) -> None:
+        super().__init__(config, processor, normalize=normalize)
+        [self.marker_id] = self._ids(self.marker)
+        self.visual_id = config.image_token_id
+        self._frame_end = self._ids(processor.fake_image_token)
+        self._caption = len(self._frame_start(A_WEEK) + self._frame_end)
+
+    def shape(self, max_pixels: int, frame_size: tuple[int, int] | None = None) -> UnitShape:
+        return UnitShape(1, self.processor.image_seq_len, self._caption)
+
+    def resize(self, frame: Tensor, max_pixels: int) -> Tensor:
+        videos = self.processor.video_processor
+        return videos.resize(frame, SizeDict(**dict(videos.size)), videos.resample)
+
+    def grid(self, resized: Tensor) -> tuple[int, int]:
+        side = isqrt(self.processor.image_seq_len)
+        return side, side
+
+    def encoder_inputs(self, frames: Sequence[Tensor]) -> dict[str, Tensor]:
+        pixels = self._pixels(frames, do_pad=False)["pixel_values"][0]
+        return {
+            "pixel_values": pixels,
+            "pixel_attention_mask": torch.ones_like(pixels[:, 0], dtype=torch.bool),
+            "num_patches": torch.tensor([1]),
+        }
+
+    def layout(self, retained: Retained, origin: float) -> Snapshot:
+        spare = retained.history_room - sum(len(view.cells) for view in retained.history)
+        frames = share_captions(retained.history, max(1, spare // self._caption))
+        segments, text = [], self._ids(OPENING)
+        for frame in [*frames, *([unit] for unit in retained.recent)]:
+            text += self._frame_start(frame[0].moment.start - origin)
+            for run in runs(frame, self.processor.image_seq_len):
+                visual = [self.visual_id] * sum(len(view.cells) for view in run)
+                segments.append(Segment(text + visual, run))
+                text = []
+            text += self._frame_end
+        return Snapshot(tuple(segments), text + self._ids(CLOSING))
+
+    def _frame_start(self, seconds: float) -> list[int]:
+        minute, second = divmod(int(seconds + 1e-6), 60)
+        tags = self.processor.fake_image_token + self.processor.global_image_token
+        return self._ids(f"\nFrame from {minute:02d}:{second:02d}:{tags}")
+
+    def _ids(self, text: str) -> list[int]:
+        return self.processor.tokenizer.encode(text, add_special_tokens=False)
+
+
+def share_captions(views: Sequence[View], most: int) -> list[Sequence[View]]:
+    """Make at most `most` groups of views, by cutting at the longest gaps in time."""
+    gaps = [later.moment.start - view.moment.start for view, later in pairwise(views)]
+    # Among equal gaps, multiples of a higher power of two go first, which spreads the cuts.
+    order = sorted(range(1, len(views)), key=lambda i: (round(gaps[i - 1]), i & -i), reverse=True)
+    cuts = [0, *sorted(order[: most - 1]), len(views)]
+    return [views[start:end] for start, end in pairwise(cuts) if start < end]

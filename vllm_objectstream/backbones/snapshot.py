@@ -1,0 +1,66 @@
+"""A retained set, laid out as a piece of prompt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from blake3 import blake3
+from numpy.typing import NDArray
+from torch import Tensor
+
+from vllm_objectstream.memory import View
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """A run of prompt tokens that vLLM hashes and caches as one multimodal item."""
+
+    token_ids: list[int]  # the backbone's `visual_id` stands where a feature goes
+    views: Sequence[View]
+    # [3, len(token_ids)], counted from the largest position before this segment, plus 1.
+    # None where the model's positions are simply consecutive.
+    positions: NDArray[np.int64] | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for segments that mean the same to the model, and only for those."""
+        hasher = blake3(np.array([len(self.token_ids), *self.token_ids]).tobytes())
+        hasher.update(b"".join(view.digest for view in self.views))
+        if self.positions is not None:
+            hasher.update(self.positions.tobytes())
+        return f"objectstream:{hasher.hexdigest()}"
+
+    @cached_property
+    def features(self) -> Tensor:
+        """`[visual tokens, width]`."""
+        if len(self.views) == 1:
+            return self.views[0].features
+        return torch.cat([view.features for view in self.views])
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Takes the place of the backbone's marker token in a prompt."""
+
+    segments: tuple[Segment, ...]
+    closing_ids: Sequence[int] = ()
+
+    def reusing(self, earlier: "Snapshot") -> "Snapshot":
+        """The same, with the tensors of unchanged segments already joined."""
+        known = {segment.key: segment for segment in earlier.segments}
+        return Snapshot(tuple(known.get(s.key, s) for s in self.segments), self.closing_ids)
+
+
+def runs(views: Sequence[View], most: int) -> list[list[View]]:
+    """Cut views into consecutive runs of at most `most` tokens."""
+    cut: list[list[View]] = []
+    room = 0
+    for view in views:
+        if len(view.cells) > room:
+            cut.append([])
+            room = most
+        cut[-1].append(view)
+        room -= len(view.cells)
+    return cut

@@ -1,0 +1,1 @@
+"""Sources in, upright timestamped frames out."""

@@ -1,0 +1,72 @@
+"""Frames, and which of them are sampled."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import floor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vllm_objectstream.errors import TooLargeError
+from vllm_objectstream.settings import Sampling, Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    time: float  # seconds
+    pixels: NDArray[np.uint8]  # [height, width, 3], RGB and upright
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What a clip will give, known before any of it is decoded."""
+
+    frames: int
+    height: int
+    width: int
+
+
+def tick(time: float, fps: float) -> int:
+    """Time is cut into steps of 1 / fps, and the first frame of each step is sampled."""
+    return floor((time + 5e-4) * fps)  # containers round times to as little as 1 ms
+
+
+def check_size(height: int, width: int, settings: Settings) -> None:
+    if height * width > settings.max_source_pixels:
+        raise TooLargeError(
+            f"A frame of {width}x{height} is over max_source_pixels "
+            f"({settings.max_source_pixels}). Scale it down."
+        )
+
+
+class Clip(ABC):
+    """A finite video whose time starts at 0. Its methods block, so call them in a thread."""
+
+    def __init__(self, sampling: Sampling, default_fps: float, settings: Settings) -> None:
+        self.sampling = sampling
+        self.fps = sampling.fps if sampling.fps > 0 else default_fps
+        self.settings = settings
+
+    @cached_property
+    def extent(self) -> Extent:
+        extent = self._measure()
+        check_size(extent.height, extent.width, self.settings)
+        if extent.frames > self.settings.max_file_frames:
+            raise TooLargeError(
+                f"The video gives {extent.frames} frames, which is over max_file_frames "
+                f"({self.settings.max_file_frames}). Lower fps, or send it to a stream in parts."
+            )
+        return extent
+
+    @abstractmethod
+    def digest(self) -> bytes:
+        """A hash of the content."""
+
+    @abstractmethod
+    def frames(self) -> Iterator[Frame]:
+        """The sampled frames, decoded one at a time."""
+
+    @abstractmethod
+    def _measure(self) -> Extent: ...

@@ -1,0 +1,72 @@
+"""Still images, and vLLM's video URL that is a list of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import BinaryIO
+
+import numpy as np
+import pybase64
+from blake3 import blake3
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from vllm_objectstream.errors import BadMediaError
+from vllm_objectstream.media.frames import Clip, Extent, Frame, check_size
+from vllm_objectstream.settings import Sampling, Settings
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+
+
+def from_base64(text: str) -> BytesIO:
+    try:
+        # Tools such as `base64` wrap their output, or end it with a new line.
+        return BytesIO(pybase64.b64decode("".join(text.split()), validate=True))
+    except ValueError as error:
+        raise BadMediaError(f"The data URL is not valid base64: {error}.") from None
+
+
+@contextmanager
+def open_image(file: BinaryIO, settings: Settings) -> Iterator[Image.Image]:
+    """Read the header alone. Decoding happens inside the block."""
+    try:
+        with Image.open(file, formats=FORMATS) as image:
+            check_size(image.height, image.width, settings)
+            yield image
+    except UnidentifiedImageError:
+        raise BadMediaError("A frame is empty, or not a JPEG, PNG, WebP or BMP image.") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise BadMediaError(f"A frame is damaged or cut short: {error}.") from None
+
+
+def decode_image(file: BinaryIO, time: float, settings: Settings) -> Frame:
+    with open_image(file, settings) as image:
+        upright = ImageOps.exif_transpose(image)
+        if upright.has_transparency_data:  # on white, as vLLM shows images
+            white = Image.new("RGBA", upright.size, "white")
+            upright = Image.alpha_composite(white, upright.convert("RGBA"))
+        return Frame(time, np.array(upright.convert("RGB")))
+
+
+class ImageList(Clip):
+    """`data:video/jpeg;base64,A,B,...`: frames that the client has sampled at `fps`."""
+
+    def __init__(
+        self, payload: str, sampling: Sampling, default_fps: float, settings: Settings
+    ) -> None:
+        super().__init__(sampling, default_fps, settings)
+        self._payload = payload
+
+    def digest(self) -> bytes:
+        return blake3(self._payload.encode(errors="replace")).digest()
+
+    def frames(self) -> Iterator[Frame]:
+        images = self._payload.split(",")
+        for index in np.linspace(0, len(images) - 1, self.extent.frames).round().astype(int):
+            yield decode_image(from_base64(images[index]), float(index / self.fps), self.settings)
+
+    def _measure(self) -> Extent:
+        count = self._payload.count(",") + 1
+        if self.sampling.num_frames > 0:
+            count = min(count, self.sampling.num_frames)
+        with open_image(from_base64(self._payload.partition(",")[0]), self.settings) as first:
+            return Extent(count, first.height, first.width)

@@ -1,0 +1,46 @@
+"""URLs to clips and image files."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from vllm_objectstream.errors import BadMediaError, TooLargeError
+from vllm_objectstream.media.frames import Clip
+from vllm_objectstream.media.images import ImageList, from_base64
+from vllm_objectstream.media.video import VideoFile
+from vllm_objectstream.settings import Sampling, Settings
+
+
+def check_bytes(size: int, settings: Settings) -> None:
+    if size > settings.max_file_bytes:
+        raise TooLargeError(f"The file is over max_file_bytes ({settings.max_file_bytes}).")
+
+
+@dataclass(frozen=True)
+class Sources:
+    settings: Settings
+    fetch: Callable[[str], Awaitable[BinaryIO]]
+    """Opens an http(s) or file URL, if the server allows it."""
+
+    async def file(self, url: str) -> BinaryIO:
+        if url[:5].lower() != "data:":
+            return await self.fetch(url)
+        return await asyncio.to_thread(from_base64, self._payload(url))
+
+    @asynccontextmanager
+    async def clip(self, url: str, sampling: Sampling, default_fps: float) -> AsyncIterator[Clip]:
+        if url[:16].lower() == "data:video/jpeg;":
+            yield ImageList(self._payload(url), sampling, default_fps, self.settings)
+        else:
+            with await self.file(url) as file:
+                yield VideoFile(file, sampling, default_fps, self.settings)
+
+    def _payload(self, url: str) -> str:
+        # The type may hold commas: browsers write "video/webm;codecs=vp8,opus".
+        _, found, payload = url.partition(";base64,")
+        if not found:
+            raise BadMediaError("A data URL must have the form data:TYPE;base64,DATA.")
+        check_bytes(len(payload) * 3 // 4, self.settings)
+        return payload

@@ -1,0 +1,78 @@
+"""vLLM's endpoint plugin: builds the service and hooks it into the API server."""
+
+from argparse import Namespace
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from vllm import envs
+from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
+from vllm.exceptions import GracefulHTTPError
+from vllm.logger import init_logger
+
+from vllm_objectstream.api.routes import router
+from vllm_objectstream.backbones import BACKBONES
+from vllm_objectstream.errors import ObjectStreamError
+from vllm_objectstream.media.sources import Sources
+from vllm_objectstream.plugin.caller import CallerMiddleware
+from vllm_objectstream.plugin.chat import ChatRenderer
+from vllm_objectstream.plugin.engine import VllmEngine
+from vllm_objectstream.plugin.fetch import Fetcher
+from vllm_objectstream.plugin.flag import NAME
+from vllm_objectstream.plugin.startup import refuse, sampling_of, settings_of
+from vllm_objectstream.streams.service import Service
+
+logger = init_logger("vllm.objectstream")
+
+
+class Endpoint:
+    name = NAME
+    required_tasks = ("generate",)
+
+    def attach_router(self, app: FastAPI) -> None:
+        args = app.state.args
+        if _is_on(args):
+            app.include_router(router)
+            app.add_exception_handler(ObjectStreamError, _reply_with_error)
+            keys = [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
+            app.add_middleware(CallerMiddleware, keys=keys)
+
+    async def init_state(self, engine_client: Any, state: Any, args: Namespace) -> None:
+        if not _is_on(args):
+            return
+        # Our tensors are small, and more threads would only take cores from the engine.
+        torch.set_num_threads(1)
+        model, settings = engine_client.model_config, settings_of(args)
+        backbone = BACKBONES[model.hf_config.model_type](
+            model.hf_config,
+            engine_client.renderer.get_mm_processor().info.get_hf_processor(),
+            normalize=not model.multimodal_config.mm_device_do_normalize,
+        )
+        engine = VllmEngine(engine_client, backbone.modality)
+        if (unit := backbone.shape(settings.max_pixels).tokens) > engine.slice_tokens:
+            refuse(f"raise --max-num-batched-tokens to {unit}, or lower max_pixels.")
+        sources = Sources(settings, Fetcher(model, settings))
+        try:
+            state.objectstream = service = Service(backbone, engine, sources, model.max_model_len)
+        except ObjectStreamError as error:
+            refuse(error)
+        await engine.attach()
+        renderer = ChatRenderer(state, service, engine, sampling_of(args))
+        state.online_renderer.preprocess_chat = renderer
+        logger.info(
+            "ObjectStream is on: vLLM %s, policy %s, %g fps, up to %d tokens of video a request.",
+            *(version("vllm"), settings.policy, settings.fps, service.streams.room),
+        )
+
+
+def _is_on(args: Namespace) -> bool:
+    """`VLLM_PLUGINS` may name us only so that the flag exists."""
+    return NAME in (getattr(args, "plugin", None) or ())
+
+
+def _reply_with_error(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, ObjectStreamError)
+    body = create_error_response(GracefulHTTPError(str(error), error.status))
+    return JSONResponse(body.model_dump(), status_code=error.status)

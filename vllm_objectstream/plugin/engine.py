@@ -1,0 +1,48 @@
+"""The API process's calls into the engine."""
+
+from typing import Any
+from uuid import uuid4
+
+from safetensors.torch import load, save
+from torch import Tensor
+from vllm import SamplingParams
+from vllm.multimodal import MULTIMODAL_REGISTRY
+from vllm.multimodal.encoder_budget import MultiModalBudget
+
+from vllm_objectstream.plugin.items import FEATURES
+
+
+class VllmEngine:
+    def __init__(self, client: Any, modality: str) -> None:
+        self._client = client
+        self._modality = modality
+        # vLLM sets memory aside for an encoder run of this size, and no larger.
+        budget = MultiModalBudget(client.vllm_config, MULTIMODAL_REGISTRY, enable_cache=False)
+        self.slice_tokens: int = budget.get_encoder_budget()
+
+    async def attach(self) -> None:
+        await self._client.collective_rpc("objectstream_attach")
+
+    @property
+    def busy(self) -> bool:
+        return self._client.get_num_unfinished_requests() > 0
+
+    async def encode(self, units: list[dict[str, Tensor]]) -> tuple[list[Tensor], float]:
+        packed = [save({name: t.contiguous() for name, t in unit.items()}) for unit in units]
+        replies = await self._client.collective_rpc(
+            "objectstream_encode", args=(self._modality, packed)
+        )
+        outputs, seconds = replies[0]
+        return [load(output)[FEATURES] for output in outputs], seconds
+
+    async def prefill(self, prompt: dict[str, Any], lora: Any) -> None:
+        """Put a prompt in the prefix cache."""
+        params = SamplingParams(max_tokens=1, temperature=0, detokenize=False)
+        id = f"objectstream-ahead-{uuid4().hex}"
+        async for _ in self._client.generate(prompt, params, id, lora_request=lora):
+            pass
+
+    def never_sent(self, prompt: dict[str, Any]) -> None:
+        """Rendering marks a prompt's images as known to the engine. Take that back."""
+        hashes = [hash for group in prompt.get("mm_hashes", {}).values() for hash in group]
+        self._client.renderer.queue_mm_cache_invalidations(hashes)

@@ -1,0 +1,1 @@
+"""A video's life in the server: ingest order, snapshots, limits and caches."""

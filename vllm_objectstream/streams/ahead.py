@@ -1,0 +1,86 @@
+"""Prefill ahead: keeps the prefix cache current for streams that are being asked about."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from time import monotonic
+
+from vllm_objectstream.backbones.snapshot import Segment, Snapshot
+from vllm_objectstream.streams.encoder import POLL_SECONDS, Encoder
+from vllm_objectstream.streams.stream import Stream
+
+logger = logging.getLogger("vllm.objectstream")
+
+INTEREST_SECONDS = 300  # how long after a question another is expected
+CHUNK_TOKENS = 256  # a request that arrives meanwhile waits for one chunk at most
+
+Prefill = Callable[[Sequence[Segment]], Awaitable[None]]
+"""Runs the last question's prompt up to the video, and then these segments."""
+
+
+@dataclass
+class _Interest:
+    stream: Stream
+    prefill: Prefill
+    cached: Sequence[Segment]
+    until: float
+
+
+class PrefillAhead:
+    """Uses only time in which the engine has nothing else to do."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+        self._interests: dict[str, _Interest] = {}
+        self._stale: set[str] = set()
+        self._worker: asyncio.Task[None] | None = None
+
+    def asked(self, stream: Stream, snapshot: Snapshot, prefill: Prefill) -> None:
+        if not stream.deleted:
+            until = monotonic() + INTEREST_SECONDS
+            self._interests[stream.id] = _Interest(stream, prefill, snapshot.segments, until)
+
+    def changed(self, id: str) -> None:
+        if id in self._interests and self._interests[id].until > monotonic():
+            self._stale.add(id)
+            self._worker = self._worker or asyncio.create_task(self._work())
+        else:
+            self.forget(id)
+
+    def forget(self, id: str) -> None:
+        self._interests.pop(id, None)
+        self._stale.discard(id)
+
+    async def _work(self) -> None:
+        try:
+            while self._stale:
+                if not self._encoder.idle:
+                    await asyncio.sleep(POLL_SECONDS)
+                    continue
+                id = max(self._stale, key=lambda id: self._interests[id].until)
+                self._stale.remove(id)
+                try:
+                    await self._advance(self._interests[id])
+                except Exception:  # the next question will meet the same fault, and report it
+                    logger.exception("Prefill ahead failed for stream %r", id)
+                    self.forget(id)
+        finally:
+            self._worker = None
+
+    async def _advance(self, interest: _Interest) -> None:
+        segments = (await interest.stream.snapshot()).segments
+        done = 0
+        while done < min(len(segments), len(interest.cached)):
+            if segments[done].key != interest.cached[done].key:
+                break
+            done += 1
+        if done < len(segments) and self._encoder.idle:
+            tokens = 0
+            while done < len(segments) and tokens < CHUNK_TOKENS:
+                tokens += len(segments[done].token_ids)
+                done += 1
+            await interest.prefill(segments[:done])
+            interest.cached = segments[:done]
+        if done < len(segments):
+            self.changed(interest.stream.id)
