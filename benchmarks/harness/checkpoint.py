@@ -14,7 +14,15 @@ from transformers import (
     Qwen2VLVideoProcessor,
 )
 
-SPECIAL = ("endoftext", "im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad")
+SPECIAL = (
+    "endoftext",
+    "im_start",
+    "im_end",
+    "vision_start",
+    "vision_end",
+    "image_pad",
+    "video_pad",
+)
 TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message['role'] }}\n"
     "{% if message['content'] is string %}{{ message['content'] }}{% else %}"

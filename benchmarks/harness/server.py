@@ -22,7 +22,7 @@ START_SECONDS = 1800  # the first start may download the model
 PLUGIN = ("--plugin", "objectstream")
 
 
-@dataclass
+@dataclass(eq=False)
 class Server:
     url: str
     key: str

@@ -41,6 +41,8 @@ def open_image(file: BinaryIO, settings: Settings) -> Iterator[Image.Image]:
 def decode_image(file: BinaryIO, time: float, settings: Settings) -> Frame:
     with open_image(file, settings) as image:
         upright = ImageOps.exif_transpose(image)
+        if upright.mode == "I;16":  # Pillow would clip this, not scale it
+            upright = Image.fromarray((np.array(upright) >> 8).astype(np.uint8))
         if upright.has_transparency_data:  # on white, as vLLM shows images
             white = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(white, upright.convert("RGBA"))

@@ -1,9 +1,11 @@
 """Decodes the sampled frames of a video file."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from functools import cached_property
 from math import inf, isnan
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -15,8 +17,6 @@ from vllm_objectstream.errors import BadMediaError
 from vllm_objectstream.media.container import Packets, open_video, scan
 from vllm_objectstream.media.frames import Clip, Extent, Frame, check_size, tick
 from vllm_objectstream.settings import MAX_FPS, Sampling, Settings
-
-Packet: TypeAlias = "av.Packet[Any]"
 
 
 class VideoFile(Clip):
@@ -52,7 +52,7 @@ class VideoFile(Clip):
             )
 
     def _decode(
-        self, packets: Iterator[Packet], codec: av.VideoCodecContext
+        self, packets: Iterator[av.Packet[Any]], codec: av.VideoCodecContext
     ) -> Iterator[av.VideoFrame]:
         """Frames in display order, each with the number of its packet as its `pts`."""
         codec.thread_type = "AUTO"
@@ -88,7 +88,9 @@ class VideoFile(Clip):
         return Extent(len(self._wanted), self._packets.height, self._packets.width)
 
 
-def _decode_or_skip(codec: av.VideoCodecContext, packet: Packet | None) -> list[av.VideoFrame]:
+def _decode_or_skip(
+    codec: av.VideoCodecContext, packet: av.Packet[Any] | None
+) -> list[av.VideoFrame]:
     """Cameras lose packets. That is an error only if a whole step is left with no frame."""
     try:
         return codec.decode(packet)

@@ -59,6 +59,7 @@ class ChatRenderer:
         try:
             places = prompts.find_markers(prompt, backbone, len(chat.videos))
             if stream_id is not None:
+                request.to_sampling_params(1, {})  # vLLM would validate them after the append
                 retry = await asyncio.to_thread(conversations.fingerprint, messages)
                 await service.continue_chat(stream_id, chat, sampling or Sampling(), retry)
             first = service.stream_at(chat.videos[0])

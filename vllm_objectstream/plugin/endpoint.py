@@ -34,6 +34,8 @@ class Endpoint:
     def attach_router(self, app: FastAPI) -> None:
         args = app.state.args
         if _is_on(args):
+            if not hasattr(args, "objectstream_config"):  # only a patched vLLM gets this far
+                refuse(f"add {NAME} to VLLM_PLUGINS, or unset that variable.")
             app.include_router(router)
             app.add_exception_handler(ObjectStreamError, _reply_with_error)
             keys = [key for key in args.api_key or [envs.VLLM_API_KEY] if key]

@@ -1,0 +1,34 @@
+"""Push frames to a stream, then ask about it: python examples/ask_stream.py JPEG..."""
+
+import base64
+import os
+import sys
+from pathlib import Path
+
+from openai import OpenAI
+
+client = OpenAI(
+    base_url=os.getenv("OPENAI_BASE_URL", "http://localhost:8000/v1"),
+    api_key=os.getenv("OPENAI_API_KEY", "unused"),
+)
+stream = client.post("/streams", body={}, cast_to=object)
+
+for second, path in enumerate(sys.argv[1:]):
+    url = "data:image/jpeg;base64," + base64.b64encode(Path(path).read_bytes()).decode()
+    body = {"frames": [{"url": url, "time": second}]}
+    stream = client.post(f"/streams/{stream['id']}/frames", body=body, cast_to=object)
+print(f"{stream['frames_seen']} frames seen, {stream['tokens_retained']} tokens kept")
+
+content = [
+    {"type": "video_url", "video_url": {"url": stream["url"]}},
+    {"type": "text", "text": "What has happened so far?"},
+]
+for chunk in client.chat.completions.create(
+    model=client.models.list().data[0].id,
+    messages=[{"role": "user", "content": content}],
+    max_tokens=40,
+    stream=True,
+):
+    print(chunk.choices[0].delta.content or "", end="", flush=True)
+print()
+client.delete(f"/streams/{stream['id']}", cast_to=object)

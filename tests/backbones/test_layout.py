@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from transformers import AutoConfig, AutoProcessor
+
+from tests.support.scenes import pictures, units
+from tests.support.servers import SMOL
+from vllm_objectstream.backbones.qwen2_5_vl import shrink_gaps
+from vllm_objectstream.backbones.smolvlm import OPENING, SmolVLM
+from vllm_objectstream.memory import Budget, Retained, empty_memory
+from vllm_objectstream.settings import MemorySettings
+
+
+@pytest.fixture(scope="module")
+def smolvlm():
+    config, processor = AutoConfig.from_pretrained(SMOL), AutoProcessor.from_pretrained(SMOL)
+    return SmolVLM(config, processor, normalize=True)
+
+
+@pytest.fixture(params=["qwen", "smolvlm"])
+def backbone(request):
+    return request.getfixturevalue(request.param)
+
+
+def remembered(backbone, policy, count, step=1.0):
+    config = MemorySettings(policy=policy, match_threshold=0.95)
+    shape = replace(backbone.shape(config.max_pixels), tokens=64)
+    memory = empty_memory(config, Budget.online(config, shape, 10**6))
+    for unit in units(count, rows=8, columns=8, kinds=80, step=step):
+        memory = memory.add(unit)
+    return memory
+
+
+def ids(snapshot):
+    return [id for segment in snapshot.segments for id in segment.token_ids] + [
+        *snapshot.closing_ids
+    ]
+
+
+@pytest.mark.parametrize("policy", ["objectstream", "paper", "window", "uniform", "topk"])
+def test_every_token_is_shown_in_order_within_the_budget(backbone, policy):
+    memory = remembered(backbone, policy, 300)
+    snapshot = backbone.layout(memory.retained, 0)
+    views = memory.history + memory.recent
+    shown = torch.cat([segment.features for segment in snapshot.segments])
+    assert torch.equal(shown, torch.cat([view.features for view in views]))
+    assert ids(snapshot).count(backbone.visual_id) == len(shown)
+    assert max(len(segment.features) for segment in snapshot.segments) <= 64
+    frame = len(ids(backbone.layout(Retained((), (), 0), 0)))
+    assert len(ids(snapshot)) - frame <= memory.budget.total(64)
+
+
+def test_a_new_unit_leaves_earlier_segments_as_they_were(backbone):
+    retained = remembered(backbone, "objectstream", 100).retained
+    before = backbone.layout(replace(retained, recent=retained.recent[:-1]), 0)
+    after = backbone.layout(retained, 0).reusing(before)
+    assert after.segments[:-1] == before.segments
+
+
+def test_the_same_picture_at_another_time_has_another_key(backbone):
+    [unit] = units(1, rows=8, columns=8)
+    retained = Retained((), (unit,), 0)
+    assert len({backbone.layout(retained, origin).segments[0].key for origin in (0, -5)}) == 2
+
+
+def test_a_week_of_qwen_stays_within_trained_positions(qwen):
+    snapshot = qwen.layout(remembered(qwen, "paper", 300, step=2016).retained, 0)
+    assert sum(max(0, segment.positions.max() + 1) for segment in snapshot.segments) < 16_400
+
+
+@given(st.lists(st.integers(0, 10**6), min_size=1, max_size=50), st.integers(50, 10**7))
+def test_shrinking_keeps_order_and_touches_only_what_does_not_fit(gaps, span):
+    times = np.cumsum(gaps)
+    shrunk = shrink_gaps(times, span)
+    assert shrunk[-1] <= span
+    assert np.array_equal(np.diff(shrunk) > 0, np.diff(times) > 0)
+    assert times[-1] > span or np.array_equal(shrunk, times)
+
+
+@settings(max_examples=200)
+@given(st.integers(20, 3000), st.integers(20, 3000), st.integers(56 * 56, 10**6))
+def test_no_qwen_frame_is_larger_than_the_largest_unit(qwen, height, width, max_pixels):
+    assert 1 <= qwen.shape(max_pixels, (height, width)).tokens <= qwen.shape(max_pixels).tokens
+
+
+def test_whole_smolvlm_frames_are_as_transformers_gives_them(smolvlm):
+    frames = np.stack(pictures(3))
+    metadata = {"fps": 1, "total_num_frames": 3, "frames_indices": [0, 1, 2]}
+    theirs = smolvlm.processor(text=["<video>"], videos=[frames], video_metadata=[metadata])
+    ours = smolvlm.layout(Retained((), tuple(units(3, rows=8, columns=8)), 0), 0)
+    decode = smolvlm.processor.tokenizer.decode
+    assert decode(ids(ours)) == OPENING + decode(theirs["input_ids"][0]).partition("\n")[2]
+    resized = smolvlm.resize(torch.from_numpy(frames[0]).permute(2, 0, 1), 0)
+    torch.testing.assert_close(
+        smolvlm.encoder_inputs([resized])["pixel_values"][0],
+        torch.as_tensor(theirs["pixel_values"][0][0]),
+    )

@@ -1,0 +1,97 @@
+from io import BytesIO
+
+import numpy as np
+import pytest
+
+from tests.support import files
+from tests.support.scenes import picture
+from vllm_objectstream.errors import BadMediaError, TooLargeError
+from vllm_objectstream.media.video import VideoFile
+from vllm_objectstream.settings import Sampling, Settings
+
+
+def clip(data, limits=None, **sampling):
+    return VideoFile(BytesIO(data), Sampling(**sampling), 1, Settings(**limits or {}))
+
+
+def times(clip):
+    return [frame.time for frame in clip.frames()]
+
+
+@pytest.mark.parametrize("kind", files.SAME_AS_CLEAN)
+def test_an_awkward_file_gives_the_frames_of_a_clean_one(kind):
+    video = clip(files.SAME_AS_CLEAN[kind]())
+    frames = list(video.frames())
+    assert video.extent.frames == 4
+    assert [frame.time for frame in frames] == pytest.approx([0, 1, 2, 3], abs=0.002)
+    for second, frame in enumerate(frames):
+        height, width, _ = frame.pixels.shape
+        assert 1.2 < width / height < 1.6
+        assert np.abs(frame.pixels - picture(second, height, width).astype(int)).mean() < 6
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_video_shorter_than_one_step_gives_its_first_frame(count):
+    assert times(clip(files.encode(ticks=range(count)))) == [0]
+
+
+@pytest.mark.parametrize(
+    ("sampling", "expected"),
+    [
+        ({"fps": 2}, [0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5]),
+        ({"fps": 0.5}, [0, 2]),
+        ({"fps": 60}, np.arange(40) / 10),
+        ({"num_frames": 5}, [0, 0.8, 1.6, 2.4, 3.2]),
+        ({"num_frames": 100, "fps": 0.5}, [0, 2]),
+        ({"num_frames": 2, "fps": 10}, [0, 2]),
+    ],
+)
+def test_sampling_covers_the_whole_video(sampling, expected):
+    assert times(clip(files.encode(), **sampling)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda _: b"", "empty"),
+        (lambda _: b"These are words." * 100, "not a video"),
+        (lambda _: files.audio_only(), "audio only"),
+        (lambda _: files.encode()[:3000], "cut short"),
+        (lambda folder: files.index_first(folder)[:-1500], "cut short"),
+        (lambda folder: files.index_first(folder)[:-1], "cut short"),
+        (lambda _: (data := files.encode("matroska"))[: len(data) // 2], "cut short"),
+        (lambda _: (data := files.encode("flv"))[: len(data) // 2], "cut short"),
+        (lambda _: (data := files.encode("avi", "mpeg4"))[: len(data) // 2], "cut short"),
+    ],
+)
+def test_a_bad_file_is_refused_before_any_decoding(make, cause, tmp_path):
+    with pytest.raises(BadMediaError, match=cause):
+        _ = clip(make(tmp_path)).extent
+
+
+def test_a_file_with_a_hole_is_not_passed_off_as_whole():
+    data = bytearray(files.encode())
+    start, end = data.index(b"mdat") + 4, data.index(b"moov") - 4
+    data[(start + end) // 2 : end] = bytes(end - (start + end) // 2)
+    with pytest.raises(BadMediaError, match="damaged"):
+        times(clip(bytes(data)))
+
+
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        "ffconcat version 1.0\nfile secret.ts\n",
+        "#EXTM3U\n#EXT-X-TARGETDURATION:4\n#EXTINF:4,\n{}\n",
+    ],
+)
+def test_a_playlist_cannot_open_another_file(playlist, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (secret := tmp_path / "secret.ts").write_bytes(files.encode("mpegts"))
+    with pytest.raises(BadMediaError, match="not a video"):
+        times(clip(playlist.format(secret).encode()))
+
+
+@pytest.mark.parametrize("limit", [{"max_file_frames": 3}, {"max_source_pixels": 112 * 139}])
+def test_limits_are_named(limit):
+    with pytest.raises(TooLargeError, match=next(iter(limit))):
+        _ = clip(files.encode(), limit).extent

@@ -1,0 +1,133 @@
+import gc
+from functools import reduce
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import equations
+from tests.support.scenes import kept, units
+from vllm_objectstream.memory import Budget, UnitShape, empty_memory
+from vllm_objectstream.memory.saliency import saliency
+from vllm_objectstream.settings import MemorySettings
+
+POLICIES = ["objectstream", "paper", "window", "uniform", "topk"]
+SHAPE = UnitShape(frames=1, tokens=20, caption=0)
+SMALL = {"max_objects": 8, "object_tokens": 7, "max_events": 2, "recent_frames": 2}
+
+switches = st.tuples(st.booleans(), st.booleans(), st.booleans()).filter(any)
+fields = st.builds(
+    lambda on, **rest: (
+        rest | dict(zip(("object_memory", "temporal_residuals", "recent_window"), on, strict=True))
+    ),
+    switches,
+    saliency_quantile=st.sampled_from([0.3, 0.6, 0.8]),
+    min_object_tokens=st.integers(1, 3),
+    match_threshold=st.sampled_from([0.3, 0.72, 0.9]),
+    ema=st.sampled_from([0.5, 0.9]),
+    max_objects=st.integers(1, 8),
+    object_tokens=st.integers(1, 6),
+    max_events=st.integers(1, 5),
+    event_tokens=st.integers(1, 4),
+    event_radius=st.integers(0, 3),
+    recent_frames=st.integers(1, 4),
+    slack_frames=st.integers(0, 4),
+)
+videos = st.builds(lambda n, seed: list(units(n, seed)), st.integers(1, 40), st.integers(0, 10**6))
+
+
+def new(policy, room=10**6, **fields):
+    config = MemorySettings(policy=policy, **fields)
+    return empty_memory(config, Budget.online(config, SHAPE, room))
+
+
+def fed(memory, video):
+    return reduce(lambda memory, unit: memory.add(unit), video, memory)
+
+
+@settings(max_examples=300)
+@given(videos, fields)
+def test_paper_policy_keeps_what_the_equations_keep(video, fields):
+    memory = fed(new("paper", **fields), video)
+    whole = np.stack([unit.features.double().numpy() for unit in video])
+    assert kept(memory) == equations.retained(whole, 5, memory.settings)
+    for view in memory.history:
+        assert torch.equal(view.features, video[view.moment.index].features[list(view.cells)])
+
+
+@given(videos, fields)
+def test_default_policy_keeps_all_that_paper_keeps(video, fields):
+    fields |= {"recent_window": True, "event_radius": min(1, fields["recent_frames"] - 1)}
+    default, paper = new("objectstream", **fields), new("paper", **fields)
+    for unit in video:
+        default, paper = default.add(unit), paper.add(unit)
+        assert kept(default) >= kept(paper)
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@settings(max_examples=40)
+@given(videos, fields, st.integers(100, 300))
+def test_no_policy_passes_its_budget_or_repeats_a_token(policy, video, fields, room):
+    memory = new(policy, room, **fields)
+    for unit in video:
+        memory = memory.add(unit)
+        assert len(kept(memory)) == memory.retained.tokens <= memory.budget.total(20) <= room
+
+
+def test_video_that_fits_is_kept_whole_by_default_only():
+    video = list(units(42))  # 576 + (8 + 6) x 20 tokens hold 42 units
+    assert fed(new("objectstream"), video).retained.tokens == 42 * 20
+    assert fed(new("paper"), video).retained.tokens < 42 * 20
+    assert fed(new("objectstream"), units(43)).retained.tokens < 42 * 20
+
+
+def test_default_policy_only_appends_between_folds():
+    memory, folds = fed(new("objectstream", **SMALL, slack_frames=3), units(20)), 0
+    for unit in list(units(60))[20:]:
+        before, memory = memory, memory.add(unit)
+        folds += (memory.history, memory.recent) != (before.history, (*before.recent, unit))
+    assert folds == 10
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_adding_leaves_the_earlier_memory_as_it_was(policy):
+    video = list(units(40))
+    early = fed(new(policy, **SMALL), video[:20])
+    fed(early, units(20, seed=1))
+    assert kept(fed(early, video[20:])) == kept(fed(new(policy, **SMALL), video))
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_space_does_not_grow_with_the_stream(policy):
+    def reachable(root):
+        seen, stack = {}, [root]
+        while stack:
+            if id(item := stack.pop()) not in seen and not isinstance(item, type):
+                seen[id(item)] = item
+                stack += gc.get_referents(item)
+        return len(seen)
+
+    short, long = (fed(new(policy, **SMALL), units(n)) for n in (200, 2000))
+    assert reachable(long) < 1.3 * reachable(short)
+
+
+def test_window_keeps_the_latest_units():
+    memory = fed(new("window", **SMALL, slack_frames=0), units(30))
+    assert {index for index, _ in kept(memory)} == {25, 26, 27, 28, 29}
+
+
+def test_uniform_spreads_over_the_whole_stream():
+    memory = fed(new("uniform", max_objects=20, slack_frames=0), units(500))
+    gaps = np.diff([view.moment.index for view in (*memory.history, memory.recent[0])])
+    assert len(memory.history) == 11
+    assert memory.history[0].moment.index == 0
+    assert gaps.max() <= 2 * gaps.mean()
+
+
+def test_topk_keeps_the_most_salient_tokens():
+    video = list(units(30))
+    memory = fed(new("topk", **SMALL, slack_frames=0), video)
+    best = torch.cat([saliency(unit.features) for unit in video[:28]]).topk(60).indices
+    assert {k for k in kept(memory) if k[0] < 28} == {divmod(i, 20) for i in best.tolist()}

@@ -1,0 +1,83 @@
+import pytest
+
+from benchmarks.harness.video import data_url, image_url, jpeg, list_url, user, video
+from tests.support import files
+from tests.support.scenes import picture, pictures
+from tests.support.servers import Remote, ask, same
+
+pytestmark = pytest.mark.server
+
+FRAME = image_url(picture(1))
+
+
+def test_a_stream_from_creation_to_deletion(server):
+    http = server.http
+    id = http.post("/v1/streams", json={}).json()["id"]
+    path = f"/v1/streams/{id}"
+    assert http.post("/v1/streams", json={"id": id}).status_code == 409
+    pushed = http.post(f"{path}/frames", json={"video_url": list_url(pictures(4))}).json()
+    counts = {"frames_seen": 4, "frames_encoded": 4, "tokens_seen": 40, "tokens_retained": 40}
+    assert pushed.items() >= (counts | {"seconds": 3, "url": f"objectstream://{id}"}).items()
+    assert http.get(path).json() == pushed
+    assert pushed in http.get("/v1/streams").json()["data"]
+
+    assert http.delete(path).json()["deleted"]
+    for reply in (http.get(path), http.delete(path), http.get(f"{path}/memory")):
+        assert reply.status_code == reply.json()["error"]["code"] == 404
+
+
+def test_the_memory_says_what_is_kept_from_when_and_where(server):
+    stream = Remote(server, pictures(101), policy="paper")
+    memory = stream.read("/memory")
+    assert [(v["start"], v["end"]) for v in memory["recent"]] == [
+        *((t, t + 1) for t in (94, 96, 98)),
+        (100, 100),
+    ]
+    views = [view for part in memory["objects"] + memory["events"] for view in part["views"]]
+    assert memory["objects"] and memory["events"] and memory["concepts"] == []
+    assert all(0 <= v["box"][0] < v["box"][2] <= 1 and v["start"] <= 100 for v in views)
+    shown = sum(view["tokens"] for view in memory["history"] + memory["recent"])
+    assert shown == stream.read()["tokens_retained"]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({"id": "a/b"}, "stream id"),
+        ({"id": "a\n"}, "stream id"),
+        ({"config": {"fps": -1}}, "fps"),
+        ({"config": {"max_streams": 5}}, "max_streams"),
+        ({"config": {"max_pixels": 10**6}}, "above this server's"),
+        ({"config": {"max_objects": 4096}}, "--max-model-len"),
+    ],
+)
+def test_a_bad_stream_is_not_created(server, body, cause):
+    reply = server.http.post("/v1/streams", json=body)
+    assert reply.status_code == 400
+    assert cause in reply.json()["error"]["message"]
+
+
+def test_bad_input_names_its_cause_and_changes_nothing(server, tmp_path):
+    stream = Remote(server, pictures(5))
+    question = user(video(stream.url), "?")
+    answer, before = ask(server, question), (stream.read(), stream.read("/memory"))
+    cut_frame = data_url("image/jpeg", jpeg(picture(2))[:900])
+    for body, cause in [
+        ({"video_url": data_url("video/mp4", b"")}, "empty"),
+        ({"video_url": data_url("video/mp4", files.index_first(tmp_path)[:-900])}, "cut short"),
+        ({"video_url": data_url("video/mp4", b"words" * 99)}, "not a video"),
+        ({"video_url": data_url("video/mp4", files.audio_only())}, "audio only"),
+        ({"video_url": "data:video/mp4;base64,@@@"}, "base64"),
+        ({"video_url": list_url(pictures(9)) + ","}, "empty"),
+        ({"frames": [{"url": FRAME, "time": 8}, {"url": cut_frame, "time": 9}]}, "cut short"),
+        ({"frames": [{"url": FRAME, "time": 3}]}, "backwards"),
+        ({"frames": [{"url": FRAME, "time": "NaN"}]}, "finite"),
+        ({"frames": [{"url": image_url(picture(0, 2, 600)), "time": 8}]}, "too narrow"),
+        ({"frames": []}, "at least 1"),
+        ({}, "frames or video_url"),
+    ]:
+        reply = stream.send(**body)
+        assert reply.status_code == 400
+        assert cause in reply.json()["error"]["message"]
+    assert (stream.read(), stream.read("/memory")) == before
+    assert same(ask(server, question), answer)

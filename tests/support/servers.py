@@ -1,0 +1,124 @@
+"""The servers that the tests share. Each takes about half a minute to start."""
+
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from uuid import uuid4
+
+import pytest
+import torch
+
+from benchmarks.harness import checkpoint
+from benchmarks.harness.server import PLUGIN, serve
+from benchmarks.harness.video import list_url
+
+SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+# The small step makes nearly every prompt with video a chunked prefill.
+TINY_FLAGS = (
+    *("--dtype", "float32", "--max-model-len", "8192", "--max-num-batched-tokens", "256"),
+    *("--kv-cache-memory-bytes", "64M", "--gpu-memory-utilization", "0.1"),
+    *("--enable-prompt-tokens-details", "--served-model-name", "tiny"),
+)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return checkpoint.generate(tmp_path_factory.mktemp("tiny"), checkpoint.TINY, torch.float32)
+
+
+@pytest.fixture(scope="session")
+def media(tmp_path_factory):
+    """The folder that `server` may read."""
+    return tmp_path_factory.mktemp("media")
+
+
+@pytest.fixture(scope="session")
+def server(tiny, media):
+    rules = ("--allowed-local-media-path", str(media), "--allowed-media-domains", "127.0.0.1")
+    limits = ("--objectstream-config", '{"max_file_bytes": 20000000}')
+    with serve(tiny, *PLUGIN, *TINY_FLAGS, *rules, *limits, key="secret") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def stock(tiny):
+    with serve(tiny, *TINY_FLAGS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def smol():
+    flags = ("--gpu-memory-utilization", "0.3", "--enable-prompt-tokens-details")
+    with serve(SMOL, *PLUGIN, *flags) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def web(media):
+    """Serves `media`, and redirects `/to/URL` to URL."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if not self.path.startswith("/to/"):
+                return super().do_GET()
+            self.send_response(302)
+            self.send_header("Location", self.path.removeprefix("/to/"))
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=media)) as site:
+        Thread(target=site.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{site.server_port}"
+        site.shutdown()
+
+
+class Remote:
+    """A stream, as a client has it."""
+
+    def __init__(self, server, frames=(), **config):
+        self.http = server.http
+        self.id = uuid4().hex
+        self.path = f"/v1/streams/{self.id}"
+        created = self.http.post("/v1/streams", json={"id": self.id, "config": config})
+        self.url = created.raise_for_status().json()["url"]
+        if len(frames):
+            self.send(video_url=list_url(frames)).raise_for_status()
+
+    def send(self, **body):
+        return self.http.post(f"{self.path}/frames", json=body)
+
+    def read(self, route=""):
+        return self.http.get(self.path + route).raise_for_status().json()
+
+
+def ask(server, *messages, tokens=1, **extra):
+    return server.openai.chat.completions.create(
+        model=server.model,
+        messages=messages,
+        max_tokens=tokens,
+        temperature=0,
+        logprobs=True,
+        top_logprobs=8,
+        extra_body={"return_tokens_as_token_ids": True, "return_token_ids": True} | extra,
+    )
+
+
+def logprobs(reply):
+    """For each generated token, the likeliest ones: {(step, token id): logprob}."""
+    return {
+        (step, int(option.token.removeprefix("token_id:"))): option.logprob
+        for step, token in enumerate(reply.choices[0].logprobs.content)
+        for option in token.top_logprobs
+    }
+
+
+def same(one, other, tolerance=2e-3):
+    return one.usage.prompt_tokens == other.usage.prompt_tokens and (
+        logprobs(one) == pytest.approx(logprobs(other), abs=tolerance)
+    )
+
+
+def cached(reply):
+    return reply.usage.prompt_tokens_details.cached_tokens
