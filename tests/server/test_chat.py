@@ -160,7 +160,7 @@ def test_new_frames_are_prefilled_before_the_next_question(server):
             break
         sleep(0.1)
     warm = ask(server, *question, cache_salt="mine")
-    assert warm.usage.prompt_tokens - cached(warm) < 32
+    assert warm.usage.prompt_tokens - cached(warm) < 32 + 16  # a block, and the question
     assert same(warm, ask(server, *question, cache_salt="fresh"))
 
 

@@ -17,10 +17,10 @@ CLIP = video(list_url(pictures(30)))
 OTHER = video(list_url(pictures(5, seed=1, height=100, width=61)))
 ANSWER = {"role": "assistant", "content": "Colours."}
 CHATS = {
-    "text": [user("Hello")],
-    "image": [user(PHOTO, "What is this?")],
+    "text": [user("Hello. " * 10)],
+    "image": [user(PHOTO, "What is this? " * 5)],
     "video": [user(CLIP, "What happens?")],
-    "odd size and count": [user("Look:", OTHER, "What happens?")],
+    "odd size and count": [user("Have a good look at this:", OTHER, "What happens?")],
     "mixed": [user(PHOTO, CLIP, "and", PHOTO), ANSWER, user(OTHER, PHOTO, CLIP, "Compare.")],
 }
 
@@ -29,7 +29,7 @@ def cold_and_warm(server, messages):
     salt = uuid4().hex
     cold, warm = (ask(server, *messages, tokens=3, cache_salt=salt) for _ in range(2))
     assert cached(cold) == 0
-    assert warm.usage.prompt_tokens - cached(warm) <= 16
+    assert 0 < cached(warm) >= warm.usage.prompt_tokens - 64
     return cold, warm
 
 

@@ -29,7 +29,7 @@ def test_a_new_frame_costs_only_its_own_prefill(smol):
     stream = Remote(smol, [data.coffee()] * 4)
     first = ask(smol, user(video(stream.url), "?"))
     stream.send(video_url=list_url([data.coffee()]))
-    assert cached(ask(smol, user(video(stream.url), "?"))) > first.usage.prompt_tokens - 32
+    assert cached(ask(smol, user(video(stream.url), "?"))) > first.usage.prompt_tokens - 64 - 16
 
 
 def test_the_demo_recalls_the_cat_that_left(smol, tmp_path, capsys):

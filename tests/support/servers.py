@@ -17,7 +17,7 @@ SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 TINY_FLAGS = (
     *("--dtype", "float32", "--max-model-len", "8192", "--max-num-batched-tokens", "256"),
     *("--kv-cache-memory-bytes", "64M", "--gpu-memory-utilization", "0.1"),
-    *("--enable-prompt-tokens-details", "--served-model-name", "tiny"),
+    *("--enable-prompt-tokens-details", "--served-model-name", "tiny", "--block-size", "32"),
 )
 
 

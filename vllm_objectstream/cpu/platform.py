@@ -44,10 +44,6 @@ class InterpretedCpuPlatform(CpuPlatform):
         sampling.install()
 
     @classmethod
-    def get_attn_backend_cls(cls, *args: Any, **kwargs: Any) -> str:
-        return "vllm_objectstream.cpu.backend.SmallBlockBackend"
-
-    @classmethod
     def update_block_size_for_backend(cls, vllm_config: Any) -> None:
         """Keep the block size that a GPU has, so that prefix hits are as fine-grained."""
 
