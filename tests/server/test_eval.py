@@ -1,0 +1,44 @@
+import pytest
+
+from benchmarks.harness.video import user, video, write_video
+from tests.evaluation.samples import evaluate, film, ovo, row, saved, streaming
+from tests.support.scenes import pictures
+
+pytestmark = pytest.mark.server
+
+
+def test_ovo_bench_through_streams_with_a_cap(server, tmp_path):
+    film(tmp_path / "a.mp4", 12)
+    path = ovo(tmp_path, *(("OCR", "a.mp4", time, 0) for time in (1, 3, 11)))
+    result = evaluate(server, path, "--max-frames", 4, "--config", '{"policy": "paper"}')
+    assert result.exit_code == 0, result.output
+    two, four, capped = (reply["prompt_tokens"] for reply in saved(tmp_path))
+    assert two < four == capped and row(result, "OCR")[0] == "3"
+    streams = server.http.get("/v1/streams").json()["data"]
+    assert not [stream for stream in streams if stream["id"].startswith("eval-")]
+
+
+def test_stock_vllm_is_scored_until_it_would_cut_the_list(stock, tmp_path):
+    film(tmp_path / "sample_1/video.mp4", 40)
+    _, path = streaming(tmp_path, *(("Counting", 1, f"00:{s:02}", "A") for s in (0, 29, 32)))
+    result = evaluate(stock, path, "--max-pixels", 112 * 112)
+    assert result.exit_code == 1 and '"num_frames": -1' in result.stderr
+    assert [reply["frames"] for reply in saved(tmp_path)] == [1, 30]
+
+
+def test_the_request_of_lmms_eval_goes_through_the_memory(server, media):
+    """As its `openai` backend builds it in 0.7.3, with `pass_video_url=True`."""
+    path = write_video(media / "lmms-eval.mp4", pictures(1200), 4)
+
+    def tokens(max_frames_num):
+        return server.openai.chat.completions.create(
+            model=server.model,
+            messages=[user(video(f"file://{path}"), "Which? A. One B. Two")],
+            max_tokens=16,
+            temperature=0,
+            top_p=1.0,
+            extra_body={"media_io_kwargs": {"video": {"num_frames": max_frames_num}}},
+        ).usage.prompt_tokens
+
+    # In full, 1,024 of these frames are 10,240 tokens, which the context cannot hold.
+    assert tokens(10) < tokens(1024) < 8192

@@ -1,0 +1,1 @@
+"""The `objectstream` command. It is a client, and imports neither torch nor vLLM."""

@@ -1,0 +1,13 @@
+"""The entry point."""
+
+import typer
+
+from vllm_objectstream.cli.evaluate import evaluate
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command("eval", no_args_is_help=True)(evaluate)
+
+
+@app.callback()
+def main() -> None:
+    """A client for `vllm serve MODEL --plugin objectstream`."""

@@ -1,0 +1,69 @@
+"""The file of replies: a line of settings, then a line for each question as it is answered."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from vllm_objectstream.errors import ObjectStreamError
+
+
+class Reply(BaseModel):
+    key: str
+    video: str
+    time: float  # seconds, of the question
+    task: str
+    answer: str
+    reply: str
+    frames: int
+    newest_frame: float  # seconds
+    prompt_tokens: int | None
+
+
+class _Header(BaseModel):
+    settings: dict[str, Any]
+
+
+class Results:
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        self._path = path
+        self.replies: dict[str, Reply] = {}
+        text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
+        if not text:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._append(json.dumps({"settings": settings}))
+            return
+        header, *lines = text.split("\n")
+        self._check(header, settings)
+        for line in lines:
+            with suppress(ValidationError):  # torn by a stop, so its question is asked again
+                reply = Reply.model_validate_json(line)
+                self.replies[reply.key] = reply
+        if not text.endswith("\n"):
+            self._append("")
+
+    def add(self, reply: Reply) -> None:
+        self._append(reply.model_dump_json())
+        self.replies[reply.key] = reply
+
+    def _append(self, line: str) -> None:
+        with self._path.open("a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+    def _check(self, header: str, now: dict[str, Any]) -> None:
+        advice = "Give --results another path, or delete the file."
+        try:
+            then = _Header.model_validate_json(header).settings
+        except ValidationError:
+            raise ObjectStreamError(f"{self._path} is not a file of results. {advice}") from None
+        if then != now:
+            # Two kinds of feed have different fields, and to list them all would not help.
+            names = (then.keys() & now.keys()) if then.get("feed") != now["feed"] else then | now
+            changes = "; ".join(
+                f"{name} was {then.get(name)!r} and is {now.get(name)!r}"
+                for name in sorted(names)
+                if then.get(name) != now.get(name)
+            )
+            raise ObjectStreamError(f"{self._path} is from another run: {changes}. {advice}")

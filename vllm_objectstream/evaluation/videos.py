@@ -1,0 +1,67 @@
+"""Finds the video of each question, and turns it into JPEG frames."""
+
+from collections import defaultdict
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from math import sqrt
+from pathlib import Path
+
+import pybase64
+from PIL import Image
+
+from vllm_objectstream.errors import ObjectStreamError
+from vllm_objectstream.evaluation.benchmark import Question
+from vllm_objectstream.media.video import VideoFile
+from vllm_objectstream.settings import Sampling, Settings
+
+JPEG_QUALITY = 95
+
+
+@dataclass(frozen=True)
+class Jpeg:
+    time: float  # seconds
+    base64: str
+
+
+@dataclass(frozen=True)
+class Video:
+    path: Path
+    size: int  # bytes
+    questions: Sequence[Question]  # earliest first
+
+    def frames(self, fps: float, max_pixels: int) -> Generator[Jpeg]:
+        with self.path.open("rb") as file:
+            for frame in VideoFile(file, Sampling(), fps, Settings()).frames():
+                yield Jpeg(frame.time, encode(Image.fromarray(frame.pixels), max_pixels))
+
+
+def encode(image: Image.Image, max_pixels: int) -> str:
+    if (scale := sqrt(max_pixels / (image.width * image.height))) < 1:
+        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
+        image = image.resize(size, Image.Resampling.BICUBIC)
+    buffer = BytesIO()
+    image.save(buffer, "JPEG", quality=JPEG_QUALITY)
+    return pybase64.b64encode_as_string(buffer.getvalue())
+
+
+def find_videos(questions: Sequence[Question], folder: Path, skip_missing: bool) -> list[Video]:
+    if not questions:
+        raise ObjectStreamError("The file has no real-time or backward question.")
+    found, missing = defaultdict(list), dict[str, None]()
+    for question in questions:
+        paths = [folder / place for place in question.video]
+        if path := next((path for path in paths if path.is_file()), None):
+            found[path].append(question)
+        else:
+            missing[" or ".join(map(str, paths))] = None
+    if missing and not (found and skip_missing):
+        raise ObjectStreamError(
+            f"{len(missing)} of {len(missing) + len(found)} videos are missing, such as "
+            f"{next(iter(missing))}. Check --videos"
+            + (", or pass --skip-missing." if found else ".")
+        )
+    return [
+        Video(path, path.stat().st_size, sorted(asked, key=lambda question: question.time))
+        for path, asked in found.items()
+    ]
