@@ -48,6 +48,7 @@ class MemorySettings(_Strict):
     max_events: int = Field(32, ge=1, le=4096)
     event_tokens: int = Field(2, ge=1, le=4096)
     event_radius: int = Field(1, ge=0, le=16)
+    view_tokens: int = Field(25, ge=1, le=4096)
     recent_frames: int = Field(8, ge=1, le=1024)
     slack_frames: int = Field(6, ge=0, le=1024)
 

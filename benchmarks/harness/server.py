@@ -42,10 +42,14 @@ class Server:
     def model(self) -> str:
         return self.openai.models.list().data[0].id
 
-    def memory_bytes(self) -> int:
-        """Resident memory of the API process and all its children."""
-        root = psutil.Process(self.process.pid)
-        return sum(p.memory_info().rss for p in (root, *root.children(recursive=True)))
+    def peak_memory_bytes(self) -> int:
+        """Peak resident memory since the last call, summed over the server's processes."""
+        root, kilobytes = psutil.Process(self.process.pid), 0
+        for process in (root, *root.children(recursive=True)):
+            folder = Path(f"/proc/{process.pid}")
+            kilobytes += int((folder / "status").read_text().partition("VmHWM:")[2].split()[0])
+            (folder / "clear_refs").write_text("5")  # starts the next peak afresh
+        return kilobytes << 10
 
     def metric(self, name: str) -> float:
         lines = self.http.get("/metrics").text.splitlines()

@@ -98,4 +98,6 @@ def test_whole_smolvlm_frames_are_as_transformers_gives_them(smolvlm):
     torch.testing.assert_close(
         smolvlm.encoder_inputs([resized])["pixel_values"][0],
         torch.as_tensor(theirs["pixel_values"][0][0]),
+        atol=0.04,  # of a range of 2: it resizes twice, and we once
+        rtol=0,
     )

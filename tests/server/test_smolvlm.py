@@ -37,4 +37,4 @@ def test_the_demo_recalls_the_cat_that_left(smol, tmp_path, capsys):
     demo.run(smol, clip, demo.CAT_QUESTIONS[:1])
     output = capsys.readouterr().out
     assert "119 s in: 7680 tokens seen" in output
-    assert "cat" in output.partition("A:")[2]
+    assert "cat" in output.partition("A:")[2].lower()

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.image_utils import SizeDict
+from torchvision.transforms.v2 import functional as transforms
 
 from vllm_objectstream.backbones.base import Backbone
 from vllm_objectstream.backbones.snapshot import Segment, Snapshot, runs
@@ -34,8 +34,9 @@ class SmolVLM(Backbone):
         return UnitShape(1, self.processor.image_seq_len, self._caption)
 
     def resize(self, frame: Tensor, max_pixels: int) -> Tensor:
-        videos = self.processor.video_processor
-        return videos.resize(frame, SizeDict(**dict(videos.size)), videos.resample)
+        # transformers gets there by way of 2,048 pixels, which is far slower and no sharper.
+        side = self.config.vision_config.image_size
+        return transforms.resize(frame, [side, side], transforms.InterpolationMode.LANCZOS)
 
     def grid(self, resized: Tensor) -> tuple[int, int]:
         side = isqrt(self.processor.image_seq_len)
@@ -72,9 +73,14 @@ class SmolVLM(Backbone):
 
 
 def share_captions(views: Sequence[View], most: int) -> list[Sequence[View]]:
-    """Make at most `most` groups of views, by cutting at the longest gaps in time."""
+    """Make at most `most` groups of views. The largest views get to open one, and so to
+    have their own time shown; then come those after the longest gaps."""
     gaps = [later.moment.start - view.moment.start for view, later in pairwise(views)]
-    # Among equal gaps, multiples of a higher power of two go first, which spreads the cuts.
-    order = sorted(range(1, len(views)), key=lambda i: (round(gaps[i - 1]), i & -i), reverse=True)
+
+    def claim(i: int) -> tuple[int, int, int]:
+        # Among equals, multiples of a higher power of two go first, which spreads the cuts.
+        return len(views[i].cells) // 8, round(gaps[i - 1]), i & -i
+
+    order = sorted(range(1, len(views)), key=claim, reverse=True)
     cuts = [0, *sorted(order[: most - 1]), len(views)]
     return [views[start:end] for start, end in pairwise(cuts) if start < end]

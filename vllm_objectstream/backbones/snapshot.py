@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 
 import numpy as np
 import torch
-from blake3 import blake3
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -26,7 +26,7 @@ class Segment:
     @cached_property
     def key(self) -> str:
         """Equal for segments that mean the same to the model, and only for those."""
-        hasher = blake3(np.array([len(self.token_ids), *self.token_ids]).tobytes())
+        hasher = sha256(np.array([len(self.token_ids), *self.token_ids]).tobytes())
         hasher.update(b"".join(view.digest for view in self.views))
         if self.positions is not None:
             hasher.update(self.positions.tobytes())

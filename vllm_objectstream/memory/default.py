@@ -1,10 +1,10 @@
-"""Policy `objectstream`: all that `paper` keeps, arranged so that the prefix cache can hit."""
+"""Policy `objectstream`: all that `paper` keeps and a gallery, arranged for the prefix cache."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from vllm_objectstream.memory.paper import PaperMemory
+from vllm_objectstream.memory.gallery import GalleryMemory
 from vllm_objectstream.memory.policy import Memory
 from vllm_objectstream.memory.residuals import Event
 from vllm_objectstream.memory.retention import Pool
@@ -18,15 +18,15 @@ class DefaultMemory(Memory):
 
     A window that slid would change the start of the prompt with every unit. Here history
     stays as it is until `recent` has used up its slack; then both are taken afresh from
-    the paper's memory, which has followed every unit.
+    `live`, which has followed every unit.
     """
 
-    live: PaperMemory | None = None
-    folded: PaperMemory | None = None  # `live` as of the last fold
+    live: GalleryMemory | None = None
+    folded: GalleryMemory | None = None  # `live` as of the last fold
 
     @property
-    def _paper(self) -> PaperMemory:
-        return self.live or PaperMemory(self.settings, replace(self.budget, slack_units=0))
+    def _live(self) -> GalleryMemory:
+        return self.live or GalleryMemory(self.settings, replace(self.budget, slack_units=0))
 
     @property
     def history(self) -> tuple[View, ...]:
@@ -34,14 +34,14 @@ class DefaultMemory(Memory):
 
     @property
     def objects(self) -> Mapping[Track, Pool]:
-        return self._paper.objects
+        return self._live.objects
 
     @property
     def events(self) -> tuple[Event, ...]:
-        return self._paper.events
+        return self._live.events
 
     def make_room(self, coming: Moment) -> Self:
-        return Memory.make_room(replace(self, live=self._paper.make_room(coming)), coming)
+        return Memory.make_room(replace(self, live=self._live.make_room(coming)), coming)
 
     def _fits(self, coming: tuple[Moment, ...]) -> bool:
         if self.folded is None:
@@ -49,7 +49,7 @@ class DefaultMemory(Memory):
         return super()._fits(coming)
 
     def _append(self, unit: Unit) -> Self:
-        return replace(super()._append(unit), live=self._paper.add(unit))
+        return replace(super()._append(unit), live=self._live.add(unit))
 
     def _retire(self) -> Self:
-        return replace(self, folded=self._paper, recent=self._paper.recent)
+        return replace(self, folded=self._live, recent=self._live.recent)

@@ -25,6 +25,10 @@ class PaperMemory(Memory):
 
     @cached_property
     def history(self) -> tuple[View, ...]:
+        return self.sparse_history()
+
+    def sparse_history(self) -> tuple[View, ...]:
+        """The union of Eq. 10 and 12, less what the window shows anyway."""
         shown = {unit.moment.index for unit in self.recent}
         tokens = chain(*self.pools.values(), *(event.tokens for event in self.events))
         return as_views(token for token in tokens if token.moment.index not in shown)

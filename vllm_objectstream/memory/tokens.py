@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 from itertools import groupby
 
 import torch
-from blake3 import blake3
 from torch import Tensor
 
 Box = tuple[float, float, float, float]
@@ -48,7 +48,7 @@ class View:
 
     @cached_property
     def digest(self) -> bytes:
-        return blake3(self.features.contiguous().view(torch.uint8).numpy().data).digest()
+        return sha256(self.features.contiguous().view(torch.uint8).numpy().data).digest()
 
 
 class Unit(View):
