@@ -7,11 +7,11 @@ from vllm_objectstream.cpu.attention import attend, store
 
 
 @settings(max_examples=30)
-@given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 24)), min_size=1, max_size=3))
+@given(st.lists(st.tuples(st.integers(0, 100), st.integers(1, 400)), min_size=1, max_size=3))
 def test_paged_attention_equals_plain_attention(requests):
     torch.manual_seed(0)
-    key_cache, value_cache = torch.randn(12, 2, 32, 8).chunk(2, dim=2)
-    table = torch.randperm(12).view(3, 4)
+    key_cache, value_cache = torch.randn(96, 2, 32, 8).chunk(2, dim=2)
+    table = torch.randperm(96).view(3, 32)
     queries, expected = [], []
     for blocks, (cached, new) in zip(table, requests, strict=False):
         at = torch.arange(cached + new)

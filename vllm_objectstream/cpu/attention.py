@@ -6,9 +6,10 @@ Caches are `[blocks, kv_heads, block_size, head_size]`; queries, keys and values
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
-# Unlike the public function, this one also returns the log-sum-exp of each row.
-_flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+# Scores are worked out a few rows at a time, so that they stay in the processor's cache.
+SCORES, FEWEST_ROWS, MOST_ROWS = 1 << 21, 128, 512
 
 
 def store(
@@ -49,27 +50,33 @@ def attend(
         if start < end:
             blocks = block_table[row, : -(-length // key_cache.shape[2])]
             keys, values = (
-                cache.transpose(0, 1)[:, blocks].flatten(1, 2)[None, :, :length]
+                cache.transpose(0, 1)[:, blocks].flatten(1, 2)[:, :length]
                 for cache in (key_cache, value_cache)
             )
             output[start:end] = _causal(query[start:end], keys, values, scale)
 
 
 def _causal(query: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
-    """Attend to the cached prefix and to the new tokens apart, so that neither needs a mask."""
+    """`query` is for the last of the tokens in `keys` and `values`, `[kv_heads, tokens, size]`."""
     new, heads, size = query.shape
-    query = query.transpose(0, 1)[None]
-    cached = keys.shape[2] - new if new > 1 else keys.shape[2]
-    if cached:
-        grouped = query.reshape(1, keys.shape[1], -1, size)  # heads that share keys, as rows
-        old, old_lse = _flash(grouped, keys[:, :, :cached], values[:, :, :cached], scale=scale)
-        old = old.reshape(1, heads, new, size)
-        if new == 1:
-            return old[0].transpose(0, 1)
-    out, lse = _flash(
-        query, keys[:, :, cached:], values[:, :, cached:], is_causal=True, scale=scale
-    )
-    if cached:
-        weight = torch.sigmoid(old_lse.reshape(1, heads, new) - lse)
-        out = torch.lerp(out.float(), old.float(), weight[..., None])
-    return out[0].transpose(0, 1)
+    kv_heads, length, _ = keys.shape
+    group = heads // kv_heads
+    # Heads that share keys become rows of one matrix.
+    rows = query.view(new, kv_heads, group, size).transpose(0, 1).reshape(kv_heads, -1, size)
+    if new == 1:
+        out = scaled_dot_product_attention(rows[None], keys[None], values[None], scale=scale)
+        return out.view(1, heads, size)
+
+    # Over many rows, plain products are about twice as fast as PyTorch's fused kernel. They
+    # round the scores, so first take away what the keys share, which softmax ignores.
+    rows, keys, out = rows * scale, keys - keys[:, -1:], torch.empty_like(rows)
+    step = -(-min(MOST_ROWS, max(FEWEST_ROWS, SCORES // length)) // group)
+    future = torch.ones(step, step, dtype=torch.bool).triu(1).repeat_interleave(group, 0)
+    for start in range(0, new, step):
+        count = min(step, new - start)
+        seen, part = length - new + start + count, slice(start * group, (start + count) * group)
+        for head in range(kv_heads):
+            scores = rows[head, part] @ keys[head, :seen].T
+            scores[:, -count:].masked_fill_(future[: count * group, :count], -torch.inf)
+            torch.mm(scores.softmax(1), values[head, :seen], out=out[head, part])
+    return out.view(kv_heads, new, group, size).transpose(0, 1).reshape(new, heads, size)

@@ -55,6 +55,8 @@ class InterpretedCpuPlatform(CpuPlatform):
             os.environ["OBJECTSTREAM_CPU_ANNOUNCED"] = "1"
             logger.warning("No accelerator found: vllm-objectstream is running vLLM on the CPU.")
         os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+        # Without huge pages, faulting in each large batch's tensors adds a third to its time.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         if vllm_config.model_config is not None:
             vllm_config.model_config.enforce_eager = True
         vllm_config.compilation_config.mode = CompilationMode.NONE
