@@ -19,7 +19,7 @@ from transformers import AutoModelForImageTextToText
 from benchmarks.harness import checkpoint
 from vllm_objectstream.backbones.qwen2_5_vl import Qwen25VL
 from vllm_objectstream.memory import Budget, Moment, Retained, Unit, empty_memory
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 SHAPES = {"7b": checkpoint.QWEN_7B, "3b": checkpoint.QWEN_3B, "tiny": checkpoint.TINY}
 UNITS_PER_CALL = 8

@@ -12,7 +12,7 @@ from tests.support.servers import SMOL
 from vllm_objectstream.backbones.qwen2_5_vl import shrink_gaps
 from vllm_objectstream.backbones.smolvlm import OPENING, SmolVLM
 from vllm_objectstream.memory import Budget, Retained, empty_memory
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 
 @pytest.fixture(scope="module")

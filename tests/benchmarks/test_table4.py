@@ -5,7 +5,7 @@ import sys
 # As on a machine that has only torch and transformers, with what those usually bring.
 WITHOUT_VLLM = """
 import runpy, sys
-sys.modules.update(dict.fromkeys(["vllm", "av", "blake3", "fastapi", "openai", "pybase64"]))
+sys.modules.update(dict.fromkeys(["vllm", "av", "blake3", "fastapi", "pydantic", "mistral_common"]))
 runpy.run_module("benchmarks.table4", run_name="__main__")
 """
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.evaluation.samples import STEP, film
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 
 def picture(data):
@@ -37,7 +37,7 @@ class Mock:
             case "POST", ["v1", "streams"] if self.plugin:
                 self.streams[body["id"]] = []
                 config = MemorySettings(**self.defaults | body["config"])
-                return 200, {"config": config.model_dump()}
+                return 200, {"config": vars(config)}
             case "POST", ["v1", "streams", id, "frames"]:
                 self.streams[id] += [frame["url"].partition(",")[2] for frame in body["frames"]]
                 self.pushed += [frame["time"] for frame in body["frames"]]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.memory import Budget, UnitShape
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 PAPER = MemorySettings(policy="paper")
 QWEN = UnitShape(frames=2, tokens=512, caption=0)

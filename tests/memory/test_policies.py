@@ -11,7 +11,7 @@ from tests.support import equations
 from tests.support.scenes import kept, units
 from vllm_objectstream.memory import Budget, UnitShape, empty_memory
 from vllm_objectstream.memory.saliency import saliency
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 POLICIES = ["objectstream", "paper", "window", "uniform", "topk"]
 SHAPE = UnitShape(frames=1, tokens=20, caption=0)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.support.scenes import picture
 from vllm_objectstream.media.frames import Frame
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 from vllm_objectstream.streams.cutter import Cutter
 
 SCENE = picture(0, 336, 448) // 2 + 64

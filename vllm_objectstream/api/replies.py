@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from vllm_objectstream.memory import Moment, View
 from vllm_objectstream.memory.tokens import Box, as_views
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 from vllm_objectstream.streams.recording import Progress
 from vllm_objectstream.streams.stream import SCHEME, Stream
 

@@ -13,7 +13,7 @@ from PIL import Image
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.evaluation.server import Server, ServerError
 from vllm_objectstream.evaluation.videos import Jpeg, encode
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 FRAMES_PER_PUSH = 32
 DELETE_SECONDS = 10

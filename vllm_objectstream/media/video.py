@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from vllm_objectstream.errors import BadMediaError
 from vllm_objectstream.media.container import Packets, open_video, scan
 from vllm_objectstream.media.frames import Clip, Extent, Frame, check_size, tick
-from vllm_objectstream.settings import MAX_FPS, Sampling, Settings
+from vllm_objectstream.memory_settings import MAX_FPS
+from vllm_objectstream.settings import Sampling, Settings
 
 
 class VideoFile(Clip):

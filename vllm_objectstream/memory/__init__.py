@@ -10,7 +10,7 @@ from vllm_objectstream.memory.default import DefaultMemory
 from vllm_objectstream.memory.paper import PaperMemory
 from vllm_objectstream.memory.policy import Memory, Retained
 from vllm_objectstream.memory.tokens import Moment, Unit, View
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 __all__ = ["Budget", "Memory", "Moment", "Retained", "Unit", "UnitShape", "View", "empty_memory"]
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.memory.tokens import Moment
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 # The paper's offline setting, and the share of a video's tokens that it kept.
 OFFLINE_OBJECTS, OFFLINE_OBJECT_TOKENS = 512, 80

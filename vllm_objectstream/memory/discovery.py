@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from vllm_objectstream.memory.saliency import active, saliency
 from vllm_objectstream.memory.tokens import Unit
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from vllm_objectstream.memory.residuals import Event
 from vllm_objectstream.memory.retention import Pool
 from vllm_objectstream.memory.tokens import Moment, Unit, View
 from vllm_objectstream.memory.tracking import Track
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 
 @dataclass(frozen=True)

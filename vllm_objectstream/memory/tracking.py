@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from vllm_objectstream.memory.discovery import Candidate
 from vllm_objectstream.memory.residuals import Changes, Sighting
 from vllm_objectstream.memory.tokens import Box, Moment
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from vllm_objectstream.plugin import prompt as prompts
 from vllm_objectstream.plugin.caller import current_caller
 from vllm_objectstream.plugin.engine import VllmEngine
 from vllm_objectstream.plugin.prompt import Prompt
-from vllm_objectstream.settings import Sampling
+from vllm_objectstream.settings import Sampling, parse
 from vllm_objectstream.streams import conversation as conversations
 from vllm_objectstream.streams.service import Service
 
@@ -109,6 +109,6 @@ def _take_sampling(request: Any) -> Sampling | None:
     others = dict(getattr(request, "media_io_kwargs", None) or {})
     if "video" not in others:
         return None
-    sampling = Sampling.parse(others.pop("video"), "media_io_kwargs.video")
+    sampling = parse(Sampling, others.pop("video"), "media_io_kwargs.video")
     request.media_io_kwargs = others or None
     return sampling

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from vllm.engine.arg_utils import EngineArgs
 
 from vllm_objectstream.errors import ObjectStreamError
-from vllm_objectstream.settings import Sampling, Settings
+from vllm_objectstream.settings import Sampling, Settings, parse
 
 SUPPORTED_VLLM = "0.36"
 WORKER_EXTENSION = "vllm_objectstream.plugin.worker.WorkerExtension"
@@ -31,14 +31,14 @@ def refuse(reason: object) -> NoReturn:
 
 def settings_of(args: Namespace) -> Settings:
     given = args.objectstream_config
-    return Settings.parse({} if given is None else given, "--objectstream-config")
+    return parse(Settings, {} if given is None else given, "--objectstream-config")
 
 
 def sampling_of(args: Namespace) -> Sampling:
     """The default for files. vLLM's other keys choose among decoders that we do not use."""
     given = (args.media_io_kwargs or {}).get("video", {})
-    known = {key: value for key, value in given.items() if key in Sampling.model_fields}
-    return Sampling.parse(known, "--media-io-kwargs")
+    known = {key: value for key, value in given.items() if key in vars(Sampling())}
+    return parse(Sampling, known, "--media-io-kwargs")
 
 
 def prepare(args: Namespace) -> None:

@@ -8,7 +8,7 @@ import torch
 from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.memory import Moment
-from vllm_objectstream.settings import MemorySettings
+from vllm_objectstream.memory_settings import MemorySettings
 from vllm_objectstream.streams.gate import Picture
 
 Pictures = tuple[Picture, ...]
