@@ -17,6 +17,8 @@ from benchmarks.recall.questions import PAST, PRESENT
 from benchmarks.recall.run import POLICIES, Mark, run
 from benchmarks.recall.scenes import KINDS, scene
 
+# Frames follow the first turn only once, so prefilling ahead would be work for nothing.
+FLAGS = ("--block-size", "32", "--objectstream-config", '{"prefill_ahead": false}')
 MINUTES = (2, 10, 60)
 CROWDS = (16, 32, 46)  # numbers of objects, beyond the usual 8
 
@@ -51,7 +53,7 @@ def main(
     if runs:
         command = (sys.executable, "-m", "benchmarks.recall.cached_server")
         with (
-            serve(model, *PLUGIN, command=command, env={CACHE: str(cache)}) as server,
+            serve(model, *PLUGIN, *FLAGS, command=command, env={CACHE: str(cache)}) as server,
             ThreadPoolExecutor(2) as pool,  # one video is ingested while another is asked about
             log.open("a") as file,
         ):

@@ -1,12 +1,13 @@
 """Streams one video to the server under one policy, and marks the answers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from benchmarks.harness.server import Server
 from benchmarks.harness.video import data_url, user, video
-from benchmarks.recall.questions import LETTERS, Question, questions
+from benchmarks.recall.questions import LETTERS, questions
 from benchmarks.recall.scenes import ENDING, Scene
 
 # Without slack, every policy has the same 8 recent frames and the same room for history.
@@ -62,23 +63,25 @@ def run(
             body = {"frames": [{"url": _url(frames[time]), "time": time} for time in batch]}
             server.http.post(f"{path}/frames", json=body).raise_for_status()
 
-    marks, first_turn = [], []
-
-    def mark(number: int, question: Question, messages: list[dict[str, Any]]) -> str:
-        letter, tokens = _choose(server, messages)
-        where = (policy, scene.kind, len(scene.asked), minutes, number)
-        marks.append(Mark(*where, question.kind, letter == question.answer, tokens))
-        return letter
-
     asked = [(n, q) for n, q in enumerate(questions(scene, minutes)) if q.kind in kinds]
+    marks: list[Mark] = []
+
+    def turn(second: bool, before: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Ask this turn's questions side by side. Gives the conversation with the last."""
+        these = [(n, q) for n, q in asked if (q.kind == "second turn") == second]
+        chats = [[*before, user(*([] if second else seeing), q.text)] for _, q in these]
+        with ThreadPoolExecutor(len(asked)) as pool:
+            replies = list(pool.map(partial(_choose, server), chats))
+        for (number, question), (letter, tokens) in zip(these, replies, strict=True):
+            where = (policy, scene.kind, len(scene.asked), minutes, number)
+            marks.append(Mark(*where, question.kind, letter == question.answer, tokens))
+        return [*chats[-1], {"role": "assistant", "content": f"Answer: {letter}"}]
+
     push(list(frames)[:-ENDING])
-    for number, question in (pair for pair in asked if pair[1].kind != "second turn"):
-        first_turn = [user(*seeing, question.text)]
-        letter = mark(number, question, first_turn)
-        first_turn.append({"role": "assistant", "content": f"Answer: {letter}"})
-    push(list(frames)[-ENDING:])
-    for number, question in (pair for pair in asked if pair[1].kind == "second turn"):
-        mark(number, question, [*first_turn, user(question.text)])
+    first_turn = turn(False, [])
+    if "second turn" in kinds:
+        push(list(frames)[-ENDING:])
+        turn(True, first_turn)
     server.http.delete(path)
     return marks
 

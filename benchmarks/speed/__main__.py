@@ -34,10 +34,18 @@ def main(
     only: Annotated[list[str] | None, typer.Option(help=", ".join(SECTIONS))] = None,
     out: Path = Path("benchmarks/out/speed"),
 ) -> None:
-    """Writes results.json, results.md and two plots to OUT. Run nothing else meanwhile."""
+    """Writes results.json, results.md and two plots to OUT. Run nothing else meanwhile.
+
+    With --only, the other sections are kept from the results that are in OUT.
+    """
     out.mkdir(parents=True, exist_ok=True)
     results = {"model": model or "benchmark model", "hardware": hardware(), "vllm": version("vllm")}
     results["frames"] = frames
+    if only and (out / "results.json").exists():
+        earlier = json.loads((out / "results.json").read_text())
+        if not results.items() <= earlier.items():
+            raise SystemExit(f"{out} holds results for another set-up. Choose another --out.")
+        results = earlier
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory()))
         model = model or str(checkpoint.generate(scratch / "model", checkpoint.BENCHMARK))
@@ -48,7 +56,7 @@ def main(
             results[name] = SECTIONS[name](bench)
             (out / "results.json").write_text(json.dumps(results, indent=1))
             print(f"{name}: done in {perf_counter() - start:.0f} s", flush=True)
-    if not only:
+    if SECTIONS.keys() <= results.keys():
         print(report.write(json.loads((out / "results.json").read_text()), out))
 
 

@@ -74,13 +74,13 @@ def _by_length(results: Results) -> str:
 
 def _the_rest(results: Results) -> str:
     files, near, gate = results["files"], results["neighbours"], results["gate"]
-    full, quiet = results["whole_video"]["full"][str(results["frames"])], results["live"]["quiet"]
+    quiet = results["live"]["quiet"]
     bench, decoders = results["vllm_bench"], results["decoders"]
     rows = [
         (f"First question on a {name.replace('_', '-')} file (s)", pair["plugin"]["p50"], *rival)
         for name, pair in files.items()
-        if name != "second_question"
-        for rival in [("EVS", pair["evs"]["p50"]), ("full tokens", full["p50"])]
+        if name in ("busy", "half_still")
+        for rival in [("EVS", pair["evs"]["p50"]), ("full tokens", files["full"])]
     ]
     rows += [
         (name, near[key]["plugin"], "stock", near[key]["stock"])

@@ -34,6 +34,7 @@ class Bench:
     frames: int  # the length at which the rivals are compared
     questions: int
     repeats: int
+    _stock_stack: ExitStack = field(default_factory=ExitStack)
     _takes: count = field(default_factory=count)
     _kv_tokens: dict[int, int] = field(default_factory=dict)
 
@@ -43,7 +44,8 @@ class Bench:
 
     @cached_property
     def stock(self) -> Server:
-        return self._warmed(self.stack.enter_context(self._serve_stock()))
+        self.stack.callback(self._stock_stack.close)
+        return self._warmed(self._stock_stack.enter_context(self._serve_stock()))
 
     def live(self) -> Figures:
         """One stream, measured as it passes each length."""
@@ -120,6 +122,7 @@ class Bench:
         for length in self._short_lengths:
             answer = self._ask_file(self.stock, self._file(length), ANSWER_TOKENS)
             figures["full"][length] = _summary(self.stock, answer)
+        for length in self._short_lengths:
             if length in self._kv_tokens:
                 with self._serve_evs(self._kv_tokens[length], length) as evs:
                     answer = self._ask_file(self._warmed(evs), self._file(length), ANSWER_TOKENS)
@@ -137,7 +140,7 @@ class Bench:
                 rounds = [[self._ask_file(s, path) for s in servers.values()] for path in paths]
                 answers = zip(servers, zip(*rounds, strict=True), strict=True)
                 figures[footage] = {name: asdict(Times.of(each)) for name, each in answers}
-        return figures
+        return figures | {"full": self._ask_file(self.stock, path).ttft}
 
     def neighbours(self) -> Figures:
         """What video costs the server's other users."""
@@ -240,7 +243,9 @@ class Bench:
         return self._serve(*step, "--media-io-kwargs", '{"video": {"num_frames": -1}}', *flags)
 
     def _serve_evs(self, prompt_tokens: int, frames: int) -> AbstractContextManager[Server]:
-        text = ask(self.stock, [user(question())]).prompt_tokens
+        self._stock_stack.close()  # three servers need more than 24 GiB
+        vars(self).pop("stock", None)
+        text = ask(self.plugin, [user(question())]).prompt_tokens
         rate = max(0.001, 1 - (prompt_tokens - text) / self._tokens(frames))
         return self._serve_stock("--video-pruning-rate", f"{rate:.5f}")
 

@@ -113,6 +113,16 @@ def test_space_does_not_grow_with_the_stream(policy):
     assert reachable(long) < 1.3 * reachable(short)
 
 
+def test_one_rare_thing_outlasts_a_busy_hour_as_a_coherent_view():
+    video = list(units(1500, rows=8, columns=8, kinds=3, width=64))
+    rare = [row * 8 + column for row in (5, 6) for column in (1, 2)]
+    video[300].features[rare] = torch.randn(64, generator=torch.Generator().manual_seed(0))
+    wanted = {(300, cell) for cell in (*rare, 4 * 8, 7 * 8 + 3)}  # and what surrounds it
+    fields = {"max_objects": 2, "object_tokens": 80, "max_events": 1}
+    assert wanted <= kept(fed(new("objectstream", **fields), video))
+    assert not wanted <= kept(fed(new("paper", **fields), video))
+
+
 def test_window_keeps_the_latest_units():
     memory = fed(new("window", **SMALL, slack_frames=0), units(30))
     assert {index for index, _ in kept(memory)} == {25, 26, 27, 28, 29}

@@ -126,6 +126,13 @@ async def test_a_delete_stops_an_append(service, engine):
     assert engine.units < 25
 
 
+async def test_a_file_and_a_stream_of_the_same_frames_give_the_same_prompt(service):
+    url, stream = list_url(pictures(9)), service.streams.create()
+    await service.append(stream, [url], Sampling())
+    [file] = await service.snapshots([url], Sampling(), "ann")
+    assert [segment.key for segment in file.segments] == await keys(stream)
+
+
 async def test_streams_are_limited(service):
     for _ in range(3):
         service.streams.create()
