@@ -23,6 +23,7 @@ def test_an_awkward_file_gives_the_frames_of_a_clean_one(kind):
     video = clip(files.SAME_AS_CLEAN[kind]())
     frames = list(video.frames())
     assert video.extent.frames == 4
+    assert video.extent.height * video.extent.width == frames[0].pixels[..., 0].size
     assert [frame.time for frame in frames] == pytest.approx([0, 1, 2, 3], abs=0.002)
     for second, frame in enumerate(frames):
         height, width, _ = frame.pixels.shape

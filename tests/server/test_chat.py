@@ -141,6 +141,35 @@ def test_no_route_reaches_a_stream_without_the_key(server, route):
         assert httpx.post(server.url + route, json=body, headers=headers).status_code == 401
 
 
+def test_other_routes_and_roles_behave_as_in_stock_vllm(server, stock):
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    calling = {"role": "assistant", "content": "", "tool_calls": [call]}
+    result = user(video(list_url(pictures(4)))) | {"role": "tool", "tool_call_id": "1"}
+    said = {"type": "output_text", "text": "Hi", "annotations": []}
+    reply = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}
+    turns = [{"role": "user", "content": "a"}, reply | {"content": [said]}]
+    short = {"model": "tiny", "max_tokens": 2, "temperature": 0}
+    for route, body in {
+        "/v1/chat/completions": short | {"messages": [user("a"), calling, result]},
+        "/v1/chat/completions/batch": short
+        | {"messages": [[user("a")], [user(*result["content"])]]},
+        "/v1/messages": short | {"messages": [user("a")]},
+        "/v1/responses": {"input": [*turns, turns[0]], "max_output_tokens": 2, "temperature": 0},
+    }.items():
+        ours, theirs = (s.http.post(route, json=body).raise_for_status() for s in (server, stock))
+        counts = ("prompt_tokens", "input_tokens")
+        assert [*map(ours.json()["usage"].get, counts)] == [
+            *map(theirs.json()["usage"].get, counts)
+        ]
+
+
+@pytest.mark.parametrize("role", ["system", "developer", "user", "assistant", "tool"])
+def test_a_stream_is_found_in_any_role(server, role):
+    message = user(video(Remote(server, pictures(6)).url)) | {"role": role, "tool_call_id": "1"}
+    ids = ask(server, user("a"), message, user("b")).prompt_token_ids
+    assert ids.count(max(ids)) == 60
+
+
 def test_no_route_writes_to_a_stream_without_the_key(server):
     stream = Remote(server)
     body = {"messages": [user(video(list_url(pictures(2))))], "stream_id": stream.id}

@@ -60,6 +60,11 @@ def open_video(file: BinaryIO) -> Iterator[tuple[InputContainer, VideoStream]]:
         ) from None
 
 
+def shown_width(video: VideoStream, stored: int) -> int:
+    """Some cameras and discs store pixels that are not square."""
+    return max(1, round(stored * (video.sample_aspect_ratio or 1)))
+
+
 def scan(file: BinaryIO) -> Packets:
     """Time every video packet, and make sure that the file is all there."""
     size = file.seek(0, SEEK_END)
@@ -93,7 +98,7 @@ def scan(file: BinaryIO) -> Packets:
         times, seconds = _join(runs, step)
         if not seconds or not video.height:
             raise BadMediaError("The video has no frame that can be decoded.")
-        return Packets(times, seconds, video.height, video.width)
+        return Packets(times, seconds, video.height, shown_width(video, video.width))
 
 
 def _join(runs: list[list[float]], step: float) -> tuple[NDArray[np.float64], float]:

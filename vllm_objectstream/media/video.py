@@ -14,7 +14,7 @@ from blake3 import blake3
 from numpy.typing import NDArray
 
 from vllm_objectstream.errors import BadMediaError
-from vllm_objectstream.media.container import Packets, open_video, scan
+from vllm_objectstream.media.container import Packets, open_video, scan, shown_width
 from vllm_objectstream.media.frames import Clip, Extent, Frame, check_size, tick
 from vllm_objectstream.memory_settings import MAX_FPS
 from vllm_objectstream.settings import Sampling, Settings
@@ -37,12 +37,11 @@ class VideoFile(Clip):
     def frames(self) -> Iterator[Frame]:
         reformatter, last, missing = VideoReformatter(), -inf, self.extent.frames
         with open_video(self._file) as (container, video):
-            stretch = float(video.sample_aspect_ratio or 1)
             for frame in self._decode(container.demux(video), video.codec_context):
                 time = float(self._packets.times[frame.pts])
                 if not isnan(time) and (step := tick(time, self._rate)) > last:
                     last, missing = step, missing - 1
-                    width = max(1, round(frame.width * stretch))
+                    width = shown_width(video, frame.width)
                     check_size(frame.height, width, self.settings)
                     rgb = reformatter.reformat(frame, width=width, format="rgb24")
                     yield Frame(time, _upright(np.asarray(rgb.to_ndarray(), np.uint8), frame))
