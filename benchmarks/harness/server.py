@@ -19,6 +19,8 @@ from openai import OpenAI
 
 VLLM = (str(Path(sys.executable).with_name("vllm")),)
 START_SECONDS = 1800  # the first start may download the model
+# By default the server and its clients both drop a connection after 5 idle seconds, and race.
+ENV = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "3600"}
 PLUGIN = ("--plugin", "objectstream")
 
 
@@ -73,7 +75,7 @@ def serve(
             [*command, "serve", str(model), *flags],
             stdout=log,
             stderr=subprocess.STDOUT,
-            env={**os.environ, "VLLM_NO_USAGE_STATS": "1", **(env or {})},
+            env={**os.environ, **ENV, **(env or {})},
             cwd=cwd,
             start_new_session=True,
         )

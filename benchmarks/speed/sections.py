@@ -62,7 +62,7 @@ class Bench:
             text = Client(self.plugin, busy)
             pairs = [(client.ask(), text.ask()) for _ in range(self.questions)]
             idle, floor = (asdict(Times.of(answers)) for answers in zip(*pairs, strict=True))
-            # Up to `frames`, a shorter session leaves the stream short of the next length.
+            # Up to `frames`, fewer questions leave the stream short of the next length.
             asked = self.questions if length >= self.frames else self.questions // 2
             figures[length] = {
                 "live": asdict(measure.in_real_time(client, asked)),

@@ -22,7 +22,7 @@ def test_no_feed_repeats_a_frame(feeds, kind):
 
 
 @pytest.mark.server
-def test_a_live_session_delivers_every_frame_and_question(feeds, server):
+def test_a_real_time_run_delivers_every_frame_and_question(feeds, server):
     client = clients.Plugin(server, feeds.busy)
     client.catch_up(2)
     assert measure.in_real_time(client, questions=1).count == 1
