@@ -34,7 +34,7 @@ class MemorySettings:
     max_events: int = bounded(32, ge=1, le=4096)
     event_tokens: int = bounded(2, ge=1, le=4096)
     event_radius: int = bounded(1, ge=0, le=16)
-    view_tokens: int = bounded(25, ge=1, le=4096)
+    view_tokens: int = bounded(25, ge=0, le=4096)
     recent_frames: int = bounded(8, ge=1, le=1024)
     slack_frames: int = bounded(6, ge=0, le=1024)
 

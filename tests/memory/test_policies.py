@@ -121,6 +121,7 @@ def test_one_rare_thing_outlasts_a_busy_hour_as_a_coherent_view():
     fields = {"max_objects": 2, "object_tokens": 80, "max_events": 1}
     assert wanted <= kept(fed(new("objectstream", **fields), video))
     assert not wanted <= kept(fed(new("paper", **fields), video))
+    assert not wanted <= kept(fed(new("objectstream", **fields, view_tokens=0), video))
 
 
 def test_window_keeps_the_latest_units():

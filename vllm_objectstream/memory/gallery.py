@@ -41,7 +41,7 @@ class GalleryMemory(PaperMemory):
 
     def _append(self, unit: Unit) -> Self:
         memory, budget = super()._append(unit), self.budget
-        if not self.settings.object_memory:
+        if not (self.settings.object_memory and self.settings.view_tokens):
             return memory
         familiar, novelty = self.familiar.observe(unit.features)
         side = isqrt(max(self.settings.view_tokens, budget.history_tokens // MOST_VIEWS))
