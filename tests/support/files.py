@@ -1,5 +1,6 @@
 """Video files as people really save them. Each shows the same 4 s, a new picture each second."""
 
+import os
 from fractions import Fraction
 from io import BytesIO
 
@@ -47,6 +48,9 @@ def encode(
             frame.pts, frame.time_base = start + tick, Fraction(1, RATE)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    # Run as root, SVT-AV1 leaves this thread at real-time priority. Later threads would
+    # inherit that, and starve each other.
+    os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return buffer.getvalue()
 
 

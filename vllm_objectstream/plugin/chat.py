@@ -54,23 +54,20 @@ class ChatRenderer:
             raise ObjectStreamError(f"--limit-mm-per-prompt allows {self._most_videos} videos.")
         sampling = _take_sampling(request)
 
+        # Otherwise vLLM takes an image to be in the engine once it is rendered, and leaves it
+        # out of other requests. But this one may wait long for its video, or be refused.
+        kwargs["skip_mm_cache"] = True
         # Whatever else can be wrong with the request comes out before a stream is changed.
         rendered, [prompt] = await self._stock(request, chat.messages, *args, **kwargs)
-        try:
-            places = prompts.find_markers(prompt, backbone, len(chat.videos))
-            if stream_id is not None:
-                request.to_sampling_params(1, {})  # vLLM would validate them after the append
-                retry = await asyncio.to_thread(conversations.fingerprint, messages)
-                await service.continue_chat(stream_id, chat, sampling or Sampling(), retry)
-            first = service.stream_at(chat.videos[0])
-            snapshots = await service.snapshots(
-                chat.videos, sampling or self._file_sampling, caller
-            )
-            spliced = prompts.splice(prompt, places, snapshots, backbone)
-            self._check_positions(spliced, snapshots)
-        except BaseException:
-            self._engine.never_sent(prompt)
-            raise
+        places = prompts.find_markers(prompt, backbone, len(chat.videos))
+        if stream_id is not None:
+            request.to_sampling_params(1, {})  # vLLM would validate them after the append
+            retry = await asyncio.to_thread(conversations.fingerprint, messages)
+            await service.continue_chat(stream_id, chat, sampling or Sampling(), retry)
+        first = service.stream_at(chat.videos[0])
+        snapshots = await service.snapshots(chat.videos, sampling or self._file_sampling, caller)
+        spliced = prompts.splice(prompt, places, snapshots, backbone)
+        self._check_positions(spliced, snapshots)
 
         if self._ahead and first and (opening := prompts.opening(prompt, places[0])):
             lora = self._models.lora_requests.get(getattr(request, "model", None))

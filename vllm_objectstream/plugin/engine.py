@@ -41,8 +41,3 @@ class VllmEngine:
         id = f"objectstream-ahead-{uuid4().hex}"
         async for _ in self._client.generate(prompt, params, id, lora_request=lora):
             pass
-
-    def never_sent(self, prompt: dict[str, Any]) -> None:
-        """Rendering marks a prompt's images as known to the engine. Take that back."""
-        hashes = [hash for group in prompt.get("mm_hashes", {}).values() for hash in group]
-        self._client.renderer.queue_mm_cache_invalidations(hashes)
