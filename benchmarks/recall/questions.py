@@ -8,7 +8,7 @@ from benchmarks.recall.things import COLOURS
 
 LETTERS = "ABCD"
 PAST = ("appeared", "order", "when", "change")
-PRESENT = ("now", "now, with lures", "second turn")
+PRESENT = ("now", "now, with lures", "second turn", "second turn, with lures")
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ def questions(scene: Scene, minutes: int) -> list[Question]:
     def clock(second: int) -> str:
         return f"{second // 60:02d}:{second % 60:02d}"
 
-    for visit in scene.asked:
-        add("appeared", "Which of these appeared in the video?", visit.name, scene.absent)
+    for text in ("Which of these appeared in the video?", "Which of these did the video show?"):
+        for visit in scene.asked:
+            add("appeared", text, visit.name, scene.absent)
     for word, pick in (("first", min), ("last", max)):
         four = rng.sample(scene.asked, 4)
         right = pick(four, key=starts.get)
@@ -51,8 +52,9 @@ def questions(scene: Scene, minutes: int) -> list[Question]:
     # A lure is a wrong option that was in view earlier, so that history can only mislead.
     lures = [visit.name for visit in scene.asked]
     first, second = (ending.name for ending in scene.endings)
-    for text in ("What is in the last frame?", "What is in view now, at the end of the video?"):
+    for text in ("What is in the last frame?", "What is in view now, at the end of the video?") * 2:
         add("now", text, first, scene.absent)
         add("now, with lures", text, first, lures)
-        add("second turn", text, second, [first, *rng.sample(lures, 2)])
+        add("second turn", text, second, [first, *rng.sample(scene.absent, 2)])
+        add("second turn, with lures", text, second, [first, *rng.sample(lures, 2)])
     return made

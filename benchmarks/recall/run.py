@@ -68,7 +68,7 @@ def run(
 
     def turn(second: bool, before: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Ask this turn's questions side by side. Gives the conversation with the last."""
-        these = [(n, q) for n, q in asked if (q.kind == "second turn") == second]
+        these = [(n, q) for n, q in asked if q.kind.startswith("second turn") == second]
         chats = [[*before, user(*([] if second else seeing), q.text)] for _, q in these]
         with ThreadPoolExecutor(len(asked)) as pool:
             replies = list(pool.map(partial(_choose, server), chats))

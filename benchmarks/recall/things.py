@@ -48,6 +48,6 @@ def sprite(name: str, side: int) -> Image.Image:
     else:
         image = Image.new("RGBA", (136, 128))
         font = ImageFont.truetype(FONT, 109)  # the one size that this font has
-        character = unicodedata.lookup(_UNICODE[name])
+        character = unicodedata.lookup(_UNICODE.get(name, name))
         ImageDraw.Draw(image).text((0, 0), character, font=font, embedded_color=True)
     return image.convert("RGBA").resize((side, side), Image.Resampling.LANCZOS)

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoProcessor
 from tests.support.scenes import pictures, units
 from tests.support.servers import SMOL
 from vllm_objectstream.backbones.qwen2_5_vl import shrink_gaps
-from vllm_objectstream.backbones.smolvlm import OPENING, SmolVLM
+from vllm_objectstream.backbones.smolvlm import OPENING, PAST_GAIN, SmolVLM
 from vllm_objectstream.memory import Budget, Retained, empty_memory
 from vllm_objectstream.memory_settings import MemorySettings
 
@@ -42,12 +42,14 @@ def ids(snapshot):
 
 
 @pytest.mark.parametrize("policy", ["objectstream", "paper", "window", "uniform", "topk"])
-def test_every_token_is_shown_in_order_within_the_budget(backbone, policy):
+def test_every_token_is_shown_within_the_budget(backbone, policy):
     memory = remembered(backbone, policy, 300)
     snapshot = backbone.layout(memory.retained, 0)
-    views = memory.history + memory.recent
+    views = [view for segment in snapshot.segments for view in segment.views]
+    assert set(views) == {*memory.history, *memory.recent}
     shown = torch.cat([segment.features for segment in snapshot.segments])
-    assert torch.equal(shown, torch.cat([view.features for view in views]))
+    if not memory.retained.stress_present:
+        assert torch.equal(shown, torch.cat([v.features for v in memory.history + memory.recent]))
     assert ids(snapshot).count(backbone.visual_id) == len(shown)
     assert max(len(segment.features) for segment in snapshot.segments) <= 64
     frame = len(ids(backbone.layout(Retained((), (), 0), 0)))
@@ -58,7 +60,18 @@ def test_a_new_unit_leaves_earlier_segments_as_they_were(backbone):
     retained = remembered(backbone, "objectstream", 100).retained
     before = backbone.layout(replace(retained, recent=retained.recent[:-1]), 0)
     after = backbone.layout(retained, 0).reusing(before)
-    assert after.segments[:-1] == before.segments
+    kept = len(before.segments) - retained.stress_present
+    assert after.segments[:kept] == before.segments[:kept]
+
+
+def test_smolvlm_sees_a_streams_gallery_fainter_and_its_newest_frame_twice(smolvlm):
+    retained = remembered(smolvlm, "objectstream", 100).retained
+    first, *_, newest, again = smolvlm.layout(retained, 0).segments
+    plain = smolvlm.layout(replace(retained, stress_present=False), 0).segments
+    torch.testing.assert_close(first.features, PAST_GAIN * plain[0].features)
+    assert first.key != plain[0].key
+    assert newest.key == plain[-1].key
+    assert torch.equal(again.features, retained.recent[-1].features)
 
 
 def test_the_same_picture_at_another_time_has_another_key(backbone):

@@ -117,11 +117,37 @@ def test_one_rare_thing_outlasts_a_busy_hour_as_a_coherent_view():
     video = list(units(1500, rows=8, columns=8, kinds=3, width=64))
     rare = [row * 8 + column for row in (5, 6) for column in (1, 2)]
     video[300].features[rare] = torch.randn(64, generator=torch.Generator().manual_seed(0))
-    wanted = {(300, cell) for cell in (*rare, 4 * 8, 7 * 8 + 3)}  # and what surrounds it
+    wanted = {(300, cell) for cell in rare}
     fields = {"max_objects": 2, "object_tokens": 80, "max_events": 1}
     assert wanted <= kept(fed(new("objectstream", **fields), video))
     assert not wanted <= kept(fed(new("paper", **fields), video))
     assert not wanted <= kept(fed(new("objectstream", **fields, view_tokens=0), video))
+
+
+def visited(seconds, side):
+    video = list(units(60, rows=8, columns=8, kinds=3, width=64))
+    look = torch.randn(side, side, 64, generator=torch.Generator().manual_seed(0))
+    for second in seconds:
+        left = 1 + second % 2
+        video[second].features.view(8, 8, 64)[2 : 2 + side, left : left + side] = look
+    things = fed(new("objectstream"), video).things
+    return next(thing for thing in things if thing.view.moment.index == seconds[0])
+
+
+def test_a_thing_keeps_when_it_came_and_went_and_where_it_was_last():
+    thing = visited([20, 21, 22, 23, 40, 41], side=3)
+    assert [(visit.first.start, visit.last.end) for visit in thing.visits] == [(20, 23), (40, 41)]
+    left, top, right, bottom = thing.box
+    assert 2 / 8 <= left < right <= 5 / 8 and 2 / 8 <= top < bottom <= 5 / 8
+
+
+def test_a_thing_that_keeps_coming_keeps_its_first_and_latest_visits():
+    visits = visited(list(range(20, 60, 2)), side=3).visits
+    assert [visit.first.start for visit in visits] == [20, *range(46, 60, 2)]
+
+
+def test_a_view_is_as_large_as_its_thing():
+    assert len(visited([30], side=2).view.cells) == 9 < len(visited([30], side=5).view.cells)
 
 
 def test_window_keeps_the_latest_units():

@@ -91,9 +91,23 @@ class EventOut(BaseModel):
     views: list[ViewOut]
 
 
+class VisitOut(BaseModel):
+    start: float
+    end: float
+
+
+class ThingOut(BaseModel):
+    track: int
+    novelty: float
+    view: ViewOut
+    box: Box
+    visits: list[VisitOut]
+
+
 class MemoryOut(BaseModel):
     objects: list[ObjectOut]
     events: list[EventOut]
+    gallery: list[ThingOut]
     history: list[ViewOut]
     recent: list[ViewOut]
     concepts: tuple[()] = ()
@@ -122,6 +136,16 @@ class MemoryOut(BaseModel):
                     views=_views(as_views(event.tokens)),
                 )
                 for event in sorted(memory.events, key=lambda event: event.moment.index)
+            ],
+            gallery=[
+                ThingOut(
+                    track=thing.track,
+                    novelty=thing.novelty,
+                    view=ViewOut.of(thing.view.moment, thing.view.cells),
+                    box=thing.box,
+                    visits=[VisitOut(start=v.first.start, end=v.last.end) for v in thing.visits],
+                )
+                for thing in sorted(memory.things, key=lambda thing: thing.view.moment.index)
             ],
             history=_views(memory.history),
             recent=_views(memory.recent) + newest,

@@ -47,7 +47,7 @@ class Backbone(ABC):
         """Lay the retained set out, with time counted from `origin` seconds.
 
         No segment holds more visual tokens than the largest unit in the video. Appending
-        a unit to `retained.recent` should leave the earlier segments as they were.
+        a unit to `retained.recent` should leave the segments before it as they were.
         """
 
     def _pixels(self, frames: Sequence[Tensor], **options: Any) -> Any:

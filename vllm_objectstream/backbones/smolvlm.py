@@ -18,6 +18,11 @@ OPENING = "You are provided the following series of frames from a video.\n"
 CLOSING = "\n\n"
 A_WEEK = 7 * 24 * 3600
 
+# This model pays little heed to the captions, and takes whatever it reads best to be in view.
+# So in a stream with a gallery, history is shown fainter, and the newest frame twice.
+PAST_GAIN = 0.7
+NOW = "\n\nThe last frame, in view now:"
+
 
 class SmolVLM(Backbone):
     modality = "image"
@@ -28,10 +33,13 @@ class SmolVLM(Backbone):
         [self.marker_id] = self._ids(self.marker)
         self.visual_id = config.image_token_id
         self._frame_end = self._ids(processor.fake_image_token)
+        self._tags = processor.fake_image_token + processor.global_image_token
+        self._now_start = self._ids(NOW + self._tags)
         self._caption = len(self._frame_start(A_WEEK) + self._frame_end)
 
     def shape(self, max_pixels: int, frame_size: tuple[int, int] | None = None) -> UnitShape:
-        return UnitShape(1, self.processor.image_seq_len, self._caption)
+        tokens = self.processor.image_seq_len
+        return UnitShape(1, tokens, self._caption, tokens + len(self._now_start + self._frame_end))
 
     def resize(self, frame: Tensor, max_pixels: int) -> Tensor:
         # transformers gets there by way of 2,048 pixels, which is far slower and no sharper.
@@ -51,22 +59,37 @@ class SmolVLM(Backbone):
         }
 
     def layout(self, retained: Retained, origin: float) -> Snapshot:
-        spare = retained.history_room - sum(len(view.cells) for view in retained.history)
-        frames = share_captions(retained.history, max(1, spare // self._caption))
+        gain = PAST_GAIN if retained.stress_present else 1
+        past = [(views, gain) for views in self._past(retained)]
+        frames = [
+            (self._frame_start(views[0].moment.start - origin), views, gain)
+            for views, gain in [*past, *(([unit], 1) for unit in retained.recent)]
+        ]
+        if retained.stress_present:
+            frames.append((self._now_start, retained.recent[-1:], 1))
         segments, text = [], self._ids(OPENING)
-        for frame in [*frames, *([unit] for unit in retained.recent)]:
-            text += self._frame_start(frame[0].moment.start - origin)
-            for run in runs(frame, self.processor.image_seq_len):
+        for start, views, gain in frames:
+            text += start
+            for run in runs(views, self.processor.image_seq_len):
                 visual = [self.visual_id] * sum(len(view.cells) for view in run)
-                segments.append(Segment(text + visual, run))
+                segments.append(Segment(text + visual, run, gain=gain))
                 text = []
             text += self._frame_end
         return Snapshot(tuple(segments), text + self._ids(CLOSING))
 
+    def _past(self, retained: Retained) -> list[Sequence[View]]:
+        """History, in groups that each get a caption."""
+        if not retained.gallery:
+            spare = retained.history_room - sum(len(view.cells) for view in retained.history)
+            return share_captions(retained.history, max(1, spare // self._caption))
+        # Scattered tokens would blur a coherent view whose caption they shared.
+        scattered = [view for view in retained.history if view.moment not in retained.gallery]
+        coherent = ([view] for view in retained.history if view.moment in retained.gallery)
+        return [scattered, *coherent] if scattered else [*coherent]
+
     def _frame_start(self, seconds: float) -> list[int]:
         minute, second = divmod(int(seconds + 1e-6), 60)
-        tags = self.processor.fake_image_token + self.processor.global_image_token
-        return self._ids(f"\nFrame from {minute:02d}:{second:02d}:{tags}")
+        return self._ids(f"\nFrame from {minute:02d}:{second:02d}:{self._tags}")
 
     def _ids(self, text: str) -> list[int]:
         return self.processor.tokenizer.encode(text, add_special_tokens=False)

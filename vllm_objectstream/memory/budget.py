@@ -26,6 +26,7 @@ class UnitShape:
     frames: int  # in one unit
     tokens: int  # in one unit, at most
     caption: int  # tokens of timestamp and marker text around each unit shown, at most
+    stress: int = 0  # tokens that it takes to set a stream's present off from its gallery
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Budget:
     slack_units: int  # how far the default policy lets the recent window outgrow that
     caption: int
     limit: int  # on everything, captions included
+    stress: int = 0  # out of the gallery's room
 
     @classmethod
     def online(cls, settings: MemorySettings, shape: UnitShape, room: int) -> Self:
@@ -52,6 +54,7 @@ class Budget:
             slack_units=ceil(settings.slack_frames / shape.frames) * grows,
             caption=shape.caption,
             limit=room,
+            stress=shape.stress * settings.recent_window,
         )
         least = budget.history_room + shape.tokens + shape.caption
         if least > room:
@@ -65,7 +68,7 @@ class Budget:
     @classmethod
     def offline(cls, settings: MemorySettings, shape: UnitShape, room: int, frames: int) -> Self:
         """A file's budget: the paper's share of its tokens, between the online one and `room`."""
-        online = replace(cls.online(settings, shape, room), slack_units=0)
+        online = replace(cls.online(settings, shape, room), slack_units=0, stress=0)
         unit = shape.tokens + shape.caption
         share = min(room, int(OFFLINE_SHARE * ceil(frames / shape.frames) * unit))
         online = replace(online, limit=online.total(shape.tokens))

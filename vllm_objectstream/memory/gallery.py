@@ -7,15 +7,15 @@ hardly read. A block of adjacent tokens from when something first showed up, it 
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from math import isqrt
 from typing import Self
 
 import torch
-from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
-from vllm_objectstream.memory.novelty import Familiar
+from vllm_objectstream.memory.novelty import Familiar, project
 from vllm_objectstream.memory.paper import PaperMemory
+from vllm_objectstream.memory.things import Thing
 from vllm_objectstream.memory.tokens import Moment, Unit, View
 
 MOST_VIEWS = 128  # past this, a larger budget buys larger views
@@ -24,47 +24,49 @@ MOST_VIEWS = 128  # past this, a larger budget buys larger views
 @dataclass(frozen=True)
 class GalleryMemory(PaperMemory):
     familiar: Familiar = field(default_factory=Familiar)
-    gallery: tuple[tuple[float, View], ...] = ()  # the most novel first
+    gallery: tuple[Thing, ...] = ()  # the worthiest first
+
+    @property
+    def things(self) -> tuple[Thing, ...]:
+        return self.gallery
+
+    @property
+    def history(self) -> tuple[View, ...]:
+        return self._hung[0]
+
+    @property
+    def exhibits(self) -> frozenset[Moment]:
+        return self._hung[1]
 
     @cached_property
-    def history(self) -> tuple[View, ...]:
+    def _hung(self) -> tuple[tuple[View, ...], frozenset[Moment]]:
         views = {view.moment: view for view in self.sparse_history()}
-        shown = {unit.moment for unit in self.recent}
+        shown, hung = {unit.moment for unit in self.recent}, set()
         caption = self.budget.caption
-        room = self.budget.history_room - caption - sum(len(v.cells) for v in views.values())
-        for _, view in self.gallery:
+        room = self.budget.history_room - self.budget.stress - caption
+        room -= sum(len(view.cells) for view in views.values())
+        for view in (thing.view for thing in self.gallery):
             if view.moment not in shown and len(view.cells) + caption <= room:
                 held = views.get(view.moment)
                 views[view.moment] = _union(view, held) if held else view
                 room -= len(views[view.moment].cells) + caption - (len(held.cells) if held else 0)
-        return tuple(sorted(views.values(), key=lambda view: view.moment.index))
+                hung.add(view.moment)
+        return tuple(sorted(views.values(), key=lambda view: view.moment.index)), frozenset(hung)
 
     def _append(self, unit: Unit) -> Self:
-        memory, budget = super()._append(unit), self.budget
+        memory, room = super()._append(unit), self.budget.history_tokens
         if not (self.settings.object_memory and self.settings.view_tokens):
             return memory
-        familiar, novelty = self.familiar.observe(unit.features)
-        side = isqrt(max(self.settings.view_tokens, budget.history_tokens // MOST_VIEWS))
-        cells = _most_novel_block(novelty, unit.moment, side)
-        # A small object fills only part of a block, so the block's best quarter speaks for it.
-        score = float(novelty[cells].topk(-(-len(cells) // 4)).values.mean())
-        view = View(unit.moment, tuple(cells.tolist()), unit.features[cells])
+        keys = project(unit.features)
+        familiar, novelty = self.familiar.observe(keys)
+        known = [thing.follow(unit.moment, keys) for thing in self.gallery]
+        side = isqrt(max(self.settings.view_tokens, room // MOST_VIEWS))
         # The least novel goes, however old the others are. The earlier wins a tie.
-        ranked = sorted((*self.gallery, (score, view)), key=lambda entry: -entry[0])
-        gallery = tuple(ranked[: budget.history_tokens // len(cells)])
-        return replace(memory, familiar=familiar, gallery=gallery)
-
-
-def _most_novel_block(novelty: Tensor, moment: Moment, side: int) -> Tensor:
-    """Its cells. Its middle counts extra, so that a small object is not left at the edge."""
-    rows, columns = min(side, moment.rows), min(side, moment.columns)
-    weight = novelty.square().view(1, moment.rows, moment.columns)
-    blocks = avg_pool2d(weight, (rows, columns), stride=1)
-    if min(rows, columns) > 2:
-        blocks += avg_pool2d(weight[:, 1:-1, 1:-1], (rows - 2, columns - 2), stride=1) / 2
-    top, left = divmod(int(blocks.argmax()), blocks.shape[2])
-    grid = torch.arange(moment.size).view(moment.rows, moment.columns)
-    return grid[top : top + rows, left : left + columns].flatten()
+        ranked = sorted(
+            (*known, Thing.find(unit, keys, novelty, side, known)), key=lambda thing: -thing.worth
+        )
+        fitting = sum(used <= room for used in accumulate(len(t.view.cells) for t in ranked))
+        return replace(memory, familiar=familiar, gallery=tuple(ranked[:fitting]))
 
 
 def _union(one: View, other: View) -> View:

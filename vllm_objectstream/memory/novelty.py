@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from vllm_objectstream.memory.saliency import saliency
+
 KEY_WIDTH = 128  # a random projection keeps cosines well enough, and costs far less
 ADMITTED_SHARE = 8  # of each unit, the most novel one in this many tokens is remembered
 UNITS_HELD = 8  # there are as many keys as this many units have tokens
@@ -17,17 +19,21 @@ def _projection(width: int) -> Tensor:
     return torch.randn(width, KEY_WIDTH, generator=torch.Generator().manual_seed(0))
 
 
+def project(features: Tensor) -> Tensor:
+    """`[n, width]` to keys, `[n, KEY_WIDTH]`, of length one."""
+    return normalize(features.float() @ _projection(features.shape[1]), dim=1)
+
+
 @dataclass(frozen=True, eq=False)
 class Familiar:
     """A bounded sample of earlier tokens. Those that stop matching anything are dropped."""
 
     keys: Tensor | None = None  # [n, KEY_WIDTH], of length one, most recently matched first
 
-    def observe(self, features: Tensor) -> tuple["Familiar", Tensor]:
+    def observe(self, keys: Tensor) -> tuple["Familiar", Tensor]:
         """Each token's novelty, `[n]`: one minus the cosine to the nearest key."""
-        keys = normalize(features.float() @ _projection(features.shape[1]), dim=1)
-        if self.keys is None:
-            return Familiar(keys), torch.ones(len(keys))
+        if self.keys is None:  # all is new, so what stands out from its frame is the newest
+            return Familiar(keys), saliency(keys)
         nearest = (keys @ self.keys.T).max(1)
         novelty = 1 - nearest.values
         admitted = novelty.topk(-(-len(keys) // ADMITTED_SHARE)).indices

@@ -9,6 +9,7 @@ from typing import Self
 from vllm_objectstream.memory.budget import Budget
 from vllm_objectstream.memory.residuals import Event
 from vllm_objectstream.memory.retention import Pool
+from vllm_objectstream.memory.things import Thing
 from vllm_objectstream.memory.tokens import Moment, Unit, View
 from vllm_objectstream.memory.tracking import Track
 from vllm_objectstream.memory_settings import MemorySettings
@@ -21,6 +22,8 @@ class Retained:
     history: tuple[View, ...]
     recent: tuple[View, ...]  # whole units
     history_room: int  # tokens that history may take with its captions
+    gallery: frozenset[Moment] = frozenset()  # the views in `history` that are coherent
+    stress_present: bool = False  # room has been left to set the present off from those
 
     @property
     def tokens(self) -> int:
@@ -46,7 +49,9 @@ class Memory(ABC):
 
     @cached_property
     def retained(self) -> Retained:
-        return Retained(self.history, self.recent, self.budget.history_room)
+        gallery = self.exhibits
+        stress = bool(gallery and self.budget.stress)
+        return Retained(self.history, self.recent, self.budget.history_room, gallery, stress)
 
     @property
     @abstractmethod
@@ -54,11 +59,20 @@ class Memory(ABC):
         """What is kept of the units before `recent`."""
 
     @property
+    def exhibits(self) -> frozenset[Moment]:
+        """The views in `history` that are the gallery's."""
+        return frozenset()
+
+    @property
     def objects(self) -> Mapping[Track, Pool]:
         return {}
 
     @property
     def events(self) -> tuple[Event, ...]:
+        return ()
+
+    @property
+    def things(self) -> tuple[Thing, ...]:
         return ()
 
     def _moments(self, coming: tuple[Moment, ...]) -> tuple[Moment, ...]:

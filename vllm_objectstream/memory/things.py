@@ -1,0 +1,103 @@
+"""Objects found by their novelty, each with a coherent view and its comings and goings.
+
+Eq. 7 compares pooled features with a fixed threshold, which on some encoders merges nearly
+everything. Here a thing is held to its own yardstick: how new it was when it came.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from vllm_objectstream.memory.tokens import Box, Moment, Unit, View
+
+COVERED = 0.9  # a view is the smallest block with this share of the largest block's novelty
+CORE_SHARE = 4  # a thing is known by the most novel one in this many tokens of a usual view
+PRESENT = 1 / 3  # it is in view while a unit explains this share of what was new about it
+REPEATED = 0.8  # a further view of the same visit counts for this much
+VISITS_HELD = 8
+
+
+@dataclass(frozen=True)
+class Visit:
+    first: Moment
+    last: Moment
+
+
+@dataclass(frozen=True, eq=False)
+class Thing:
+    track: int  # the unit of its first view; views of one visit share this
+    view: View
+    keys: Tensor  # [n, width] of its core, as `Familiar` projects them
+    novelty: float  # of its core, when it came
+    cells: tuple[int, ...]  # where its core was last seen
+    visits: tuple[Visit, ...]  # the first, and the latest
+
+    @property
+    def worth(self) -> float:
+        return self.novelty * (1 if self.track == self.view.moment.index else REPEATED)
+
+    @property
+    def last(self) -> Moment:
+        return self.visits[-1].last
+
+    @property
+    def box(self) -> Box:
+        return self.last.box(self.cells)
+
+    @classmethod
+    def find(
+        cls, unit: Unit, keys: Tensor, novelty: Tensor, side: int, known: Sequence["Thing"]
+    ) -> Self:
+        """The unit's most novel thing. `known` has been followed into this unit."""
+        moment = unit.moment
+        block = _fitted_block(novelty, moment, side)
+        core = block[novelty[block].topk(min(len(block), -(-(side**2) // CORE_SHARE))).indices]
+        cells = tuple(core.tolist())
+        tracks = (thing.track for thing in known if thing._stays_at(moment, cells))
+        view = View(moment, tuple(block.tolist()), unit.features[block])
+        visits = (Visit(moment, moment),)
+        score = float(novelty[core].mean())
+        return cls(next(tracks, moment.index), view, keys[core], score, cells, visits)
+
+    def follow(self, moment: Moment, keys: Tensor) -> Self:
+        nearest = (self.keys @ keys.T).max(1)
+        if 1 - float(nearest.values.mean()) >= (1 - PRESENT) * self.novelty:
+            return self
+        *earlier, latest = self.visits
+        if latest.last.index == moment.index - 1:
+            visits = (*earlier, Visit(latest.first, moment))
+        else:
+            visits = (self.visits[0], *self.visits[1:][2 - VISITS_HELD :], Visit(moment, moment))
+        # A poor match may lie anywhere, and would stretch the box.
+        good = nearest.values >= nearest.values.median()
+        return replace(self, cells=tuple(nearest.indices[good].tolist()), visits=visits)
+
+    def _stays_at(self, moment: Moment, cells: Sequence[int]) -> bool:
+        visit = self.visits[-1]
+        if not visit.first.index < visit.last.index == moment.index:
+            return False
+        return 2 * len(set(cells).intersection(self.cells)) >= len(set(self.cells))
+
+
+def _fitted_block(novelty: Tensor, moment: Moment, usual_side: int) -> Tensor:
+    sides = range(max(1, usual_side - 2), usual_side + 2)
+    blocks = [_most_novel_block(novelty, moment, side) for side in sides]
+    excess = (novelty - novelty.median()).clamp(min=0).square()
+    wanted = COVERED * excess[blocks[-1]].sum()
+    return next(block for block in blocks if excess[block].sum() >= wanted)
+
+
+def _most_novel_block(novelty: Tensor, moment: Moment, side: int) -> Tensor:
+    """Its cells. Its middle counts extra, so that a small object is not left at the edge."""
+    rows, columns = min(side, moment.rows), min(side, moment.columns)
+    weight = novelty.square().view(1, moment.rows, moment.columns)
+    blocks = avg_pool2d(weight, (rows, columns), stride=1)
+    if min(rows, columns) > 2:
+        blocks += avg_pool2d(weight[:, 1:-1, 1:-1], (rows - 2, columns - 2), stride=1) / 2
+    top, left = divmod(int(blocks.argmax()), blocks.shape[2])
+    grid = torch.arange(moment.size).view(moment.rows, moment.columns)
+    return grid[top : top + rows, left : left + columns].flatten()
