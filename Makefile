@@ -1,9 +1,9 @@
 BIN := .venv/bin
 PYTHON ?= python3
 
-.PHONY: test lint demo bench constraints
+.PHONY: test lint tools demo bench constraints
 
-test: lint
+test: lint tools
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/installed
@@ -11,6 +11,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The camera and page tests need these. They skip without them, except in CI.
+tools: .venv/installed
+	command -v mediamtx || test -x .venv/mediamtx/bin/mediamtx || ! command -v micromamba \
+		|| micromamba create -qy -p "$(CURDIR)/.venv/mediamtx" -c conda-forge mediamtx
+	command -v chromium || test -z "$$CI" || (apt-get update -qq && apt-get install -qqy chromium)
 
 demo: .venv/installed
 	$(BIN)/python -m examples.demo $(ARGS)

@@ -31,3 +31,7 @@ class TooLargeError(ObjectStreamError):
 
 class TooManyError(ObjectStreamError):
     status = HTTPStatus.TOO_MANY_REQUESTS
+
+
+class StorageError(ObjectStreamError):
+    status = HTTPStatus.INSUFFICIENT_STORAGE

@@ -38,6 +38,11 @@ class MemorySettings:
     recent_frames: int = bounded(8, ge=1, le=1024)
     slack_frames: int = bounded(6, ge=0, le=1024)
 
+    name_objects: bool = True
+    name_actions: bool = True
+    dynamic_retrieval: bool = True
+    name_threshold: float = bounded(0.68, gt=0, le=1)
+
     def __post_init__(self) -> None:
         if not (self.object_memory or self.temporal_residuals or self.recent_window):
             raise ValueError("turn on object_memory, temporal_residuals or recent_window")

@@ -1,7 +1,9 @@
 """Every setting, and their validation. `docs/settings.md` explains them."""
 
+import re
 from dataclasses import dataclass, fields
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -10,6 +12,8 @@ from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.memory_settings import MAX_FPS, MemorySettings, bounded
 
 T = TypeVar("T", bound="MemorySettings | Sampling")
+
+_HOST = re.compile(r"([\w.-]+|\[[\da-fA-F:.]+\])(:\d+)?")
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,14 @@ class Settings(MemorySettings):
     max_file_bytes: int = bounded(32 << 30, ge=1)
     max_file_frames: int = bounded(200_000, ge=1)
     max_source_pixels: int = bounded(8192 * 4320, ge=1)
+    max_concepts: int = bounded(50_000, ge=0)
+    allowed_sources: tuple[str, ...] = ()
+    state_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(map(_HOST.fullmatch, self.allowed_sources)):
+            raise ValueError("each of allowed_sources is a host or host:port, and not a URL")
 
     def for_memory(self, overrides: dict[str, Any] | None = None) -> MemorySettings:
         defaults = {field.name: getattr(self, field.name) for field in fields(MemorySettings)}

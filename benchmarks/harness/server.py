@@ -1,5 +1,6 @@
 """A real `vllm serve` on loopback, for as long as a `with` block lasts."""
 
+import json
 import os
 import signal
 import socket
@@ -11,11 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import Any
 
 import httpx
 import psutil
 from openai import OpenAI
+from websockets.sync.client import ClientConnection, connect
 
 VLLM = (str(Path(sys.executable).with_name("vllm")),)
 START_SECONDS = 1800  # the first start may download the model
@@ -53,34 +56,53 @@ class Server:
             (folder / "clear_refs").write_text("5")  # starts the next peak afresh
         return kilobytes << 10
 
+    def cpu_seconds(self) -> float:
+        root = psutil.Process(self.process.pid)
+        return sum(sum(p.cpu_times()[:2]) for p in (root, *root.children(recursive=True)))
+
+    def socket(self, **options: Any) -> ClientConnection:
+        url = self.url.replace("http", "ws", 1) + "/v1/video/chat/stream"
+        headers = {"Authorization": f"Bearer {self.key}"}
+        return connect(url, **{"additional_headers": headers, "proxy": None} | options)
+
     def metric(self, name: str) -> float:
         lines = self.http.get("/metrics").text.splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(name + "{"))
+        return sum(float(x.split()[-1]) for x in lines if x.startswith((name + "{", name + " ")))
+
+
+def configured(**settings: Any) -> tuple[str, ...]:
+    return *PLUGIN, "--objectstream-config", json.dumps(settings, default=str)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 @contextmanager
 def serve(
     model: str | Path,
     *flags: str,
-    key: str | None = None,
+    keys: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
     command: Sequence[str] = VLLM,
     cwd: Path | None = None,
 ) -> Iterator[Server]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    flags += ("--host", "127.0.0.1", "--port", str(port), *(("--api-key", key) if key else ()))
-    with NamedTemporaryFile(prefix="vllm-", suffix=".log") as log:
+    port = free_port()
+    flags += ("--host", "127.0.0.1", "--port", str(port), *(("--api-key", *keys) if keys else ()))
+    with NamedTemporaryFile(prefix="vllm-", suffix=".log") as log, TemporaryDirectory() as state:
         process = subprocess.Popen(
             [*command, "serve", str(model), *flags],
             stdout=log,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **ENV, **(env or {})},
+            env={**os.environ, **ENV, "XDG_STATE_HOME": state, **(env or {})},
             cwd=cwd,
             start_new_session=True,
         )
         try:
-            server = Server(f"http://127.0.0.1:{port}", key or "unused", process, Path(log.name))
+            server = Server(
+                f"http://127.0.0.1:{port}", keys[0] if keys else "unused", process, Path(log.name)
+            )
             _wait_until_up(server)
             yield server
         finally:

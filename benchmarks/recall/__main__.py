@@ -1,7 +1,6 @@
 """python -m benchmarks.recall FOOTAGE"""
 
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
@@ -10,24 +9,23 @@ from typing import Annotated
 import typer
 from rich.progress import track
 
-from benchmarks.harness.server import PLUGIN, serve
+from benchmarks.names.scenes import Studio
+from benchmarks.names.teaching import teach
 from benchmarks.recall import report
-from benchmarks.recall.cached_server import CACHE
+from benchmarks.recall.cached_server import cached_server
 from benchmarks.recall.questions import PAST, PRESENT
 from benchmarks.recall.run import POLICIES, Mark, run
 from benchmarks.recall.scenes import KINDS, scene
 
-# Frames follow the first turn only once, so prefilling ahead would be work for nothing.
-FLAGS = ("--block-size", "32", "--objectstream-config", '{"prefill_ahead": false}')
 MINUTES = (2, 10, 60)
 CROWDS = (16, 32, 46)  # numbers of objects, beyond the usual 8
 
 
 def plan(policies: list[str], longest: int) -> list[tuple[str, str, int, int]]:
-    """(policy, scene, objects, minutes). Variants run at the shorter lengths only."""
+    """(policy, scene, objects, minutes). Variants run at the shortest length only."""
     runs = []
     for policy in policies:
-        most = 2 if policy.startswith("paper,") else 10 if "," in policy else longest
+        most = 2 if "," in policy else longest
         runs += [(policy, kind, 8, m) for m in MINUTES if m <= min(most, longest) for kind in KINDS]
         if policy in ("default", "paper"):
             runs += [(policy, "fixed", objects, 2) for objects in CROWDS]
@@ -44,19 +42,20 @@ def main(
 ) -> None:
     """Resumes from the marks in OUT. Delete them after changing a policy."""
     out /= Path(model).name
-    (cache := out / "features").mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
     (log := out / f"{half}.jsonl").touch()
     marks = [Mark(**json.loads(line)) for line in log.read_text().splitlines()]
     done = {(m.policy, m.scene, m.objects, m.minutes) for m in marks}
     runs = [r for r in plan(policy or list(POLICIES), longest) if r not in done]
     scenes = {key: scene(footage, half, *key) for key in {r[1:3] for r in runs}}
     if runs:
-        command = (sys.executable, "-m", "benchmarks.recall.cached_server")
         with (
-            serve(model, *PLUGIN, *FLAGS, command=command, env={CACHE: str(cache)}) as server,
+            cached_server(model, out, name_objects=False, name_actions=False) as server,
             ThreadPoolExecutor(2) as pool,  # one video is ingested while another is asked about
             log.open("a") as file,
         ):
+            if any("names" in job[0] for job in runs):
+                teach(server, Studio(footage, half))
 
             def one(job: tuple[str, str, int, int]) -> list[Mark]:
                 kinds = PAST + PRESENT if job[2] == 8 else ("appeared",)

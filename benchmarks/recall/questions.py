@@ -18,15 +18,18 @@ class Question:
     answer: str  # a letter
 
 
+def four_way(kind: str, text: str, right: str, wrong: list[str], place: int) -> Question:
+    options = [*wrong[:place], right, *wrong[place:]]
+    choices = "".join(f"{x}. {option}\n" for x, option in zip(LETTERS, options, strict=True))
+    prompt = f"Question: {text}\nChoices:\n{choices}Answer with the letter."
+    return Question(kind, prompt, LETTERS[place])
+
+
 def questions(scene: Scene, minutes: int) -> list[Question]:
     rng, starts, made = random.Random(scene.absent[0]), scene.starts(minutes), []
 
     def add(kind: str, text: str, right: str, wrong: list[str]) -> None:
-        options, place = rng.sample(wrong, 3), (len(made) + len(scene.kind)) % 4
-        options.insert(place, right)
-        choices = "".join(f"{x}. {option}\n" for x, option in zip(LETTERS, options, strict=True))
-        prompt = f"Question: {text}\nChoices:\n{choices}Answer with the letter."
-        made.append(Question(kind, prompt, LETTERS[place]))
+        made.append(four_way(kind, text, right, rng.sample(wrong, 3), rng.randrange(4)))
 
     def clock(second: int) -> str:
         return f"{second // 60:02d}:{second % 60:02d}"

@@ -18,6 +18,7 @@ POLICIES: dict[str, dict[str, Any]] = {
     **{name: _EQUAL | {"policy": name} for name in ("window", "uniform", "topk", "paper")},
     "default": {},
     "default, no gate or slack": _EQUAL | {"change_gate": False},
+    "default, with names": {"name_objects": True, "name_actions": True},
     **{
         f"paper, {name}": {"policy": "paper"} | dict.fromkeys(off, False)
         for name, off in {
@@ -71,7 +72,7 @@ def run(
         these = [(n, q) for n, q in asked if q.kind.startswith("second turn") == second]
         chats = [[*before, user(*([] if second else seeing), q.text)] for _, q in these]
         with ThreadPoolExecutor(len(asked)) as pool:
-            replies = list(pool.map(partial(_choose, server), chats))
+            replies = list(pool.map(partial(choose, server), chats))
         for (number, question), (letter, tokens) in zip(these, replies, strict=True):
             where = (policy, scene.kind, len(scene.asked), minutes, number)
             marks.append(Mark(*where, question.kind, letter == question.answer, tokens))
@@ -97,7 +98,7 @@ def _letter_ids(server: Server) -> list[int]:
     return server.http.post("/tokenize", json=body).json()["tokens"]
 
 
-def _choose(server: Server, messages: list[dict[str, Any]]) -> tuple[str, int]:
+def choose(server: Server, messages: list[dict[str, Any]]) -> tuple[str, int]:
     """The likeliest of the four letters."""
     reply = server.openai.chat.completions.create(
         model=server.model,

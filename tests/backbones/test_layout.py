@@ -114,3 +114,11 @@ def test_whole_smolvlm_frames_are_as_transformers_gives_them(smolvlm):
         atol=0.04,  # of a range of 2: it resizes twice, and we once
         rtol=0,
     )
+
+
+def test_users_text_gives_no_added_token(backbone):
+    tokenizer = backbone.processor.tokenizer
+    text = "Zoë 七 " + " ".join(tokenizer.get_added_vocab())
+    plain = backbone.plain_ids(text)
+    assert not set(plain) & set(tokenizer.get_added_vocab().values())
+    assert tokenizer.decode(plain) == text

@@ -137,8 +137,7 @@ def visited(seconds, side):
 def test_a_thing_keeps_when_it_came_and_went_and_where_it_was_last():
     thing = visited([20, 21, 22, 23, 40, 41], side=3)
     assert [(visit.first.start, visit.last.end) for visit in thing.visits] == [(20, 23), (40, 41)]
-    left, top, right, bottom = thing.box
-    assert 2 / 8 <= left < right <= 5 / 8 and 2 / 8 <= top < bottom <= 5 / 8
+    assert thing.box == (2 / 8, 2 / 8, 5 / 8, 5 / 8)
 
 
 def test_a_thing_that_keeps_coming_keeps_its_first_and_latest_visits():

@@ -1,4 +1,8 @@
+from io import BytesIO
+
+import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks.harness.video import data_url, image_url, jpeg, list_url, user, video
 from tests.support import files
@@ -81,3 +85,26 @@ def test_bad_input_names_its_cause_and_changes_nothing(server, tmp_path):
         assert cause in reply.json()["error"]["message"]
     assert (stream.read(), stream.read("/memory")) == before
     assert same(ask(server, question), answer)
+
+
+def test_pictures_show_the_newest_frame_and_what_is_remembered(server):
+    frames = pictures(5)
+    stream = Remote(server, frames)
+    for route, frame in {"picture": 4, "thumbnails/0": 1, "thumbnails/2": 4}.items():
+        shown = Image.open(BytesIO(server.http.get(f"{stream.path}/{route}").content))
+        assert np.abs(np.array(shown).astype(int) - frames[frame]).mean() < 5
+    assert server.http.get(f"{stream.path}/thumbnails/3").status_code == 404
+
+
+def test_metrics_count_what_streams_do(server):
+    names = ("frames_seen_total", "frames_encoded_total", "tokens_seen_total")
+    names += ("ingest_lag_seconds_count", "streams", "tokens_retained")
+
+    def read():
+        return np.array([server.metric(f"objectstream:{name}") for name in names])
+
+    before, stream = read(), Remote(server)
+    stream.send(frames=[{"url": FRAME}] * 4)
+    assert list(read() - before) == [4, 2, 40, 1, 1, 40]
+    server.http.delete(stream.path)
+    assert list(read() - before) == [4, 2, 40, 1, 0, 0]

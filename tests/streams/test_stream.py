@@ -3,10 +3,15 @@ import asyncio
 import pytest
 
 from benchmarks.harness.video import image_url, list_url
+from tests.support.fakes import until
 from tests.support.scenes import picture, pictures
-from vllm_objectstream.api.replies import MemoryOut, StreamOut
+from vllm_objectstream.api.memory import MemoryOut
+from vllm_objectstream.api.replies import StreamOut
+from vllm_objectstream.concepts.store import Store
 from vllm_objectstream.errors import BadMediaError, NotFoundError, ObjectStreamError, TooManyError
 from vllm_objectstream.settings import Sampling
+from vllm_objectstream.state import StateFolder
+from vllm_objectstream.streams.service import Service
 
 pytestmark = pytest.mark.anyio
 
@@ -18,12 +23,6 @@ async def push(service, stream, *times, frame=None):
 
 async def keys(stream):
     return [segment.key for segment in (await stream.snapshot()).segments]
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.001)
 
 
 async def test_how_frames_arrive_and_when_questions_come_changes_nothing(service):
@@ -129,7 +128,7 @@ async def test_a_delete_stops_an_append(service, engine):
 async def test_a_file_and_a_stream_of_the_same_frames_give_the_same_prompt(service):
     url, stream = list_url(pictures(9)), service.streams.create()
     await service.append(stream, [url], Sampling())
-    [file] = await service.snapshots([url], Sampling(), "ann")
+    [file] = await service.snapshots([url], Sampling())
     assert [segment.key for segment in file.segments] == await keys(stream)
 
 
@@ -140,12 +139,12 @@ async def test_streams_are_limited(service):
         service.streams.create()
 
 
-async def test_a_file_is_read_once_for_each_caller(service, engine):
+async def test_a_file_is_read_once_for_each_tenant(service, engine, tmp_path):
     url = list_url(pictures(6))
-    await asyncio.gather(*(service.snapshots([url], Sampling(), "ann") for _ in range(3)))
-    await service.snapshots([url, url], Sampling(), "ann")
+    await asyncio.gather(*(service.snapshots([url], Sampling()) for _ in range(3)))
+    await service.snapshots([url, url], Sampling())
     assert engine.units == 3
-    await service.snapshots([url], Sampling(), "bob")
+    await Service(service.commons, Store(StateFolder(tmp_path), "bob")).snapshots([url], Sampling())
     assert engine.units == 6
 
 
@@ -156,7 +155,7 @@ async def test_prefill_ahead_waits_for_an_idle_engine_and_an_earlier_question(se
         prefilled.append([segment.key for segment in segments])
 
     await push(service, asked, 0, 1)
-    service.streams.ahead.asked(asked, await asked.snapshot(), prefill)
+    service.commons.ahead.asked(asked, await asked.snapshot(), prefill)
     engine.busy = True
     await push(service, asked, 2)
     await push(service, ignored, 0)

@@ -3,16 +3,18 @@
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from time import monotonic, sleep
 from uuid import uuid4
 
 import pytest
 import torch
 
 from benchmarks.harness import checkpoint
-from benchmarks.harness.server import PLUGIN, serve
+from benchmarks.harness.server import configured, serve
 from benchmarks.harness.video import list_url
 
 SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+OTHER_KEY = "another"
 # The small step makes nearly every prompt with video a chunked prefill.
 TINY_FLAGS = (
     *("--dtype", "float32", "--max-model-len", "8192", "--max-num-batched-tokens", "256"),
@@ -35,8 +37,8 @@ def media(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(tiny, media):
     rules = ("--allowed-local-media-path", str(media), "--allowed-media-domains", "127.0.0.1")
-    limits = ("--objectstream-config", '{"max_file_bytes": 20000000}')
-    with serve(tiny, *PLUGIN, *TINY_FLAGS, *rules, *limits, key="secret") as running:
+    config = configured(max_file_bytes=20_000_000, allowed_sources=["127.0.0.1"])
+    with serve(tiny, *config, *TINY_FLAGS, *rules, keys=("secret", OTHER_KEY)) as running:
         yield running
 
 
@@ -49,7 +51,7 @@ def stock(tiny):
 @pytest.fixture(scope="session")
 def smol():
     flags = ("--gpu-memory-utilization", "0.3", "--enable-prompt-tokens-details")
-    with serve(SMOL, *PLUGIN, *flags) as running:
+    with serve(SMOL, *configured(allowed_sources=["127.0.0.1"]), *flags) as running:
         yield running
 
 
@@ -77,11 +79,12 @@ def web(media):
 class Remote:
     """A stream, as a client has it."""
 
-    def __init__(self, server, frames=(), **config):
+    def __init__(self, server, frames=(), source=None, **config):
         self.http = server.http
         self.id = uuid4().hex
         self.path = f"/v1/streams/{self.id}"
-        created = self.http.post("/v1/streams", json={"id": self.id, "config": config})
+        body = {"id": self.id, "config": config, "source": source}
+        created = self.http.post("/v1/streams", json=body)
         self.url = created.raise_for_status().json()["url"]
         if len(frames):
             self.send(video_url=list_url(frames)).raise_for_status()
@@ -91,6 +94,15 @@ class Remote:
 
     def read(self, route=""):
         return self.http.get(self.path + route).raise_for_status().json()
+
+
+def wait_for(read, seconds=60):
+    """The first true value that `read` gives."""
+    deadline = monotonic() + seconds
+    while not (value := read()):
+        assert monotonic() < deadline
+        sleep(0.05)
+    return value
 
 
 def ask(server, *messages, tokens=1, **extra):

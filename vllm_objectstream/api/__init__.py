@@ -1,1 +1,1 @@
-"""The HTTP routes under `/v1/streams`."""
+"""The routes, the WebSocket and the page."""

@@ -1,15 +1,38 @@
-"""Reply bodies. Times are seconds; a box is left, top, right, bottom, from 0 to 1."""
+"""Reply bodies."""
 
-from collections.abc import Iterable, Sequence
-from typing import Literal, Self
+from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from vllm_objectstream.memory import Moment, View
-from vllm_objectstream.memory.tokens import Box, as_views
+from vllm_objectstream.concepts.catalog import Concept, Kind
 from vllm_objectstream.memory_settings import MemorySettings
-from vllm_objectstream.streams.recording import Progress
+from vllm_objectstream.streams.source import Gap, Source, State
 from vllm_objectstream.streams.stream import SCHEME, Stream
+
+T = TypeVar("T")
+
+
+class Listing(BaseModel, Generic[T]):
+    object: Literal["list"] = "list"
+    data: list[T]
+
+
+class Deleted(BaseModel):
+    object: Literal["stream.deleted", "watch.deleted", "concept.deleted"]
+    id: str
+    deleted: Literal[True] = True
+
+
+class SourceOut(BaseModel):
+    origin: str
+    state: State
+    error: str | None
+    gaps: list[Gap]
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        origin, gaps = source.camera.origin, list(source.gaps)
+        return cls(origin=origin, state=source.state, error=source.error, gaps=gaps)
 
 
 class StreamOut(BaseModel):
@@ -18,135 +41,64 @@ class StreamOut(BaseModel):
     url: str
     frames_seen: int
     frames_encoded: int
+    frames_dropped: int
     seconds: float
+    lag_seconds: float | None
     tokens_seen: int
     tokens_retained: int
+    source: SourceOut | None
     config: MemorySettings
 
     @classmethod
     def of(cls, stream: Stream) -> Self:
         progress = stream.recording.progress
-        cutter = progress.cutter
-        waiting = cutter.open.moment.size if cutter.open else 0
         return cls(
             id=stream.id,
             url=SCHEME + stream.id,
-            frames_seen=cutter.frames,
+            frames_seen=progress.cutter.frames,
             frames_encoded=stream.recording.frames_encoded,
-            seconds=cutter.newest or 0.0,
-            tokens_seen=cutter.tokens + waiting,
-            tokens_retained=progress.shown.retained.tokens + waiting,
+            frames_dropped=stream.frames_dropped,
+            seconds=progress.cutter.newest or 0.0,
+            lag_seconds=stream.lag_seconds,
+            tokens_seen=progress.tokens_seen,
+            tokens_retained=progress.tokens_retained,
+            source=SourceOut.of(stream.source) if stream.source else None,
             config=stream.config,
         )
 
 
-class StreamList(BaseModel):
-    object: Literal["list"] = "list"
-    data: list[StreamOut]
+class WatchOut(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
 
-
-class Deleted(BaseModel):
-    object: Literal["stream.deleted"] = "stream.deleted"
+    object: Literal["watch"] = "watch"
     id: str
-    deleted: Literal[True] = True
+    question: str
+    answer: bool | None
+    since: float | None
+    seconds: float | None
+    checks: int
+    skipped: int
+    error: str | None
 
 
-class ViewOut(BaseModel):
-    start: float
-    end: float
-    box: Box
-    grid: tuple[int, int]
-    tokens: int
-    cells: list[int]
-
-    @classmethod
-    def of(cls, moment: Moment, cells: Sequence[int]) -> Self:
-        return cls(
-            start=moment.start,
-            end=moment.end,
-            box=moment.box(cells),
-            grid=(moment.rows, moment.columns),
-            tokens=len(cells),
-            cells=list(cells),
-        )
-
-
-def _views(views: Iterable[View]) -> list[ViewOut]:
-    return [ViewOut.of(view.moment, view.cells) for view in views]
-
-
-class ObjectOut(BaseModel):
-    id: int
-    start: float
-    end: float
-    box: Box
-    saliency: float
-    views: list[ViewOut]
-
-
-class EventOut(BaseModel):
-    object: int
-    time: float
-    change: float
-    views: list[ViewOut]
-
-
-class VisitOut(BaseModel):
-    start: float
-    end: float
-
-
-class ThingOut(BaseModel):
-    track: int
-    novelty: float
-    view: ViewOut
-    box: Box
-    visits: list[VisitOut]
-
-
-class MemoryOut(BaseModel):
-    objects: list[ObjectOut]
-    events: list[EventOut]
-    gallery: list[ThingOut]
-    history: list[ViewOut]
-    recent: list[ViewOut]
-    concepts: tuple[()] = ()
+class ConceptOut(BaseModel):
+    object: Literal["concept"] = "concept"
+    id: str
+    name: str
+    kind: Kind
+    created: int
+    examples: int
+    descriptions: list[str]
+    keys: int
 
     @classmethod
-    def of(cls, progress: Progress) -> Self:
-        memory, waiting = progress.shown, progress.cutter.open
-        newest = [ViewOut.of(waiting.moment, range(waiting.moment.size))] if waiting else []
+    def of(cls, concept: Concept) -> Self:
         return cls(
-            objects=[
-                ObjectOut(
-                    id=track.id,
-                    start=track.first.start,
-                    end=track.last.end,
-                    box=track.box,
-                    saliency=track.saliency,
-                    views=_views(as_views(pool)),
-                )
-                for track, pool in sorted(memory.objects.items(), key=lambda item: item[0].id)
-            ],
-            events=[
-                EventOut(
-                    object=event.track,
-                    time=event.moment.start,
-                    change=event.change,
-                    views=_views(as_views(event.tokens)),
-                )
-                for event in sorted(memory.events, key=lambda event: event.moment.index)
-            ],
-            gallery=[
-                ThingOut(
-                    track=thing.track,
-                    novelty=thing.novelty,
-                    view=ViewOut.of(thing.view.moment, thing.view.cells),
-                    box=thing.box,
-                    visits=[VisitOut(start=v.first.start, end=v.last.end) for v in thing.visits],
-                )
-                for thing in sorted(memory.things, key=lambda thing: thing.view.moment.index)
-            ],
-            history=_views(memory.history),
-            recent=_views(memory.recent) + newest,
+            id=concept.name,
+            name=concept.name,
+            kind=concept.kind,
+            created=int(concept.created),
+            examples=len(concept.descriptions),
+            descriptions=list(dict.fromkeys(filter(None, concept.descriptions))),
+            keys=0 if concept.keys is None else len(concept.keys),
         )

@@ -1,11 +1,33 @@
 """Request bodies."""
 
-from typing import Any, Self
+import unicodedata
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from vllm_objectstream.concepts.catalog import Kind
+from vllm_objectstream.concepts.library import MOST_EXAMPLES
+from vllm_objectstream.concepts.regions import WHOLE
+from vllm_objectstream.memory.tokens import Box
 
 MAX_FRAMES_PER_REQUEST = 4096
 MAX_SECONDS = 1e11  # Unix time fits. Unix time in milliseconds, a likely slip, does not.
+
+
+def _one_line(text: str) -> str:
+    text = unicodedata.normalize("NFC", text.strip())
+    if any(unicodedata.category(character) in ("Cc", "Zl", "Zp") for character in text):
+        raise ValueError("it must be one line, with no control characters")
+    return text
+
+
+def _is_a_name(text: str) -> str:
+    if not text.strip("./"):  # a URL could not name it
+        raise ValueError("it must be more than spaces, dots and slashes")
+    return text
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
 
 
 class _Body(BaseModel):
@@ -14,6 +36,7 @@ class _Body(BaseModel):
 
 class CreateStream(_Body):
     id: str | None = None
+    source: str | None = Field(None, max_length=8192, description="A camera's URL")
     config: dict[str, Any] | None = None
 
 
@@ -31,3 +54,34 @@ class PushFrames(_Body):
         if (self.frames is None) == (self.video_url is None):
             raise ValueError("give either frames or video_url")
         return self
+
+
+class CreateWatch(_Body):
+    question: str = Field(max_length=500, pattern=r"\S")
+    debounce_seconds: float = Field(1, ge=0, le=86_400)
+    min_change: float = Field(0.5, ge=0)
+    frames: int = Field(1, ge=1, le=16)
+
+
+class ExampleIn(_Body):
+    url: str
+    box: Box = WHOLE
+    description: Line | None = Field(None, max_length=200)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, given: Any) -> Any:
+        return {"url": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _box_is_inside(self) -> Self:
+        left, top, right, bottom = self.box
+        if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+            raise ValueError("a box is left, top, right and bottom, as fractions from 0 to 1")
+        return self
+
+
+class CreateConcept(_Body):
+    name: Annotated[Line, AfterValidator(_is_a_name)] = Field(max_length=80)
+    kind: Kind = "object"
+    examples: list[ExampleIn] = Field(min_length=1, max_length=MOST_EXAMPLES)

@@ -16,6 +16,8 @@ class Backbone(ABC):
     """Which of the model's encoder paths takes a unit: "video" or "image"."""
     marker: ClassVar[str]
     """Stands for a video in a message. It holds the token `marker_id` once."""
+    marker_rim: ClassVar[int] = 0
+    """How many tokens of the marker are on each side of that one."""
 
     marker_id: int
     visual_id: int
@@ -49,6 +51,12 @@ class Backbone(ABC):
         No segment holds more visual tokens than the largest unit in the video. Appending
         a unit to `retained.recent` should leave the segments before it as they were.
         """
+
+    def plain_ids(self, text: str) -> list[int]:
+        """Users' text. This goes past the added vocabulary, so no special token comes of it."""
+        tokenizer = self.processor.tokenizer.backend_tokenizer
+        words = tokenizer.pre_tokenizer.pre_tokenize_str(text)
+        return [token.id for word, _ in words for token in tokenizer.model.tokenize(word)]
 
     def _pixels(self, frames: Sequence[Tensor], **options: Any) -> Any:
         return self.processor.video_processor(

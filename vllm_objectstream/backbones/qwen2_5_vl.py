@@ -21,6 +21,7 @@ TRAINED_POSITIONS = 32_768
 class Qwen25VL(Backbone):
     modality = "video"
     marker = "<|vision_start|><|video_pad|><|vision_end|>"
+    marker_rim = 1
 
     def __init__(self, config: Any, processor: Any, *, normalize: bool) -> None:
         super().__init__(config, processor, normalize=normalize)

@@ -1,7 +1,7 @@
 """A retained set, laid out as a piece of prompt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 
@@ -47,11 +47,12 @@ class Snapshot:
 
     segments: tuple[Segment, ...]
     closing_ids: Sequence[int] = ()
+    note_ids: Sequence[int] = ()  # text for after the marker's last token
 
     def reusing(self, earlier: "Snapshot") -> "Snapshot":
         """The same, with the tensors of unchanged segments already joined."""
         known = {segment.key: segment for segment in earlier.segments}
-        return Snapshot(tuple(known.get(s.key, s) for s in self.segments), self.closing_ids)
+        return replace(self, segments=tuple(known.get(s.key, s) for s in self.segments))
 
 
 def runs(views: Sequence[View], most: int) -> list[list[View]]:

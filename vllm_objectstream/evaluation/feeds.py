@@ -10,9 +10,11 @@ from uuid import uuid4
 
 from PIL import Image
 
+from vllm_objectstream.client import ServerError
 from vllm_objectstream.errors import ObjectStreamError
-from vllm_objectstream.evaluation.server import Server, ServerError
-from vllm_objectstream.evaluation.videos import Jpeg, encode
+from vllm_objectstream.evaluation.server import Server
+from vllm_objectstream.evaluation.videos import Jpeg
+from vllm_objectstream.media.images import to_base64
 from vllm_objectstream.memory_settings import MemorySettings
 
 FRAMES_PER_PUSH = 32
@@ -97,7 +99,7 @@ class ListFeed(Feed):
             )
 
     def _tokens(self, count: int, side: int) -> int:
-        url = _list_url([encode(Image.new("RGB", (side, side)), side * side)] * count)
+        url = _list_url([to_base64(Image.new("RGB", (side, side)), side * side)] * count)
         tokens = self.server.ask(url, "Hello.", tokens=1).prompt_tokens
         if not tokens:
             raise ServerError(

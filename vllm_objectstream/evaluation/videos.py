@@ -3,19 +3,15 @@
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from io import BytesIO
-from math import sqrt
 from pathlib import Path
 
-import pybase64
 from PIL import Image
 
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.evaluation.benchmark import Question
+from vllm_objectstream.media.images import to_base64
 from vllm_objectstream.media.video import VideoFile
 from vllm_objectstream.settings import Sampling, Settings
-
-JPEG_QUALITY = 95
 
 
 @dataclass(frozen=True)
@@ -33,16 +29,7 @@ class Video:
     def frames(self, fps: float, max_pixels: int) -> Generator[Jpeg]:
         with self.path.open("rb") as file:
             for frame in VideoFile(file, Sampling(), fps, Settings()).frames():
-                yield Jpeg(frame.time, encode(Image.fromarray(frame.pixels), max_pixels))
-
-
-def encode(image: Image.Image, max_pixels: int) -> str:
-    if (scale := sqrt(max_pixels / (image.width * image.height))) < 1:
-        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        image = image.resize(size, Image.Resampling.BICUBIC)
-    buffer = BytesIO()
-    image.save(buffer, "JPEG", quality=JPEG_QUALITY)
-    return pybase64.b64encode_as_string(buffer.getvalue())
+                yield Jpeg(frame.time, to_base64(Image.fromarray(frame.pixels), max_pixels))
 
 
 def find_videos(questions: Sequence[Question], folder: Path, skip_missing: bool) -> list[Video]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from vllm_objectstream.errors import BadMediaError
 
 # Self-contained formats only. A playlist would make FFmpeg open other files and hosts.
-_OPTIONS = {
+SAFE_OPTIONS = {
     "format_whitelist": "mov,matroska,mpegts,mpeg,avi,flv,asf,ogg,mxf,dv,dhav,gif,apng,ivf,"
     "yuv4mpegpipe,h264,hevc,m4v,mpegvideo,mjpeg,jpeg_pipe,mp3,wav,flac,aac",
     "protocol_whitelist": "none",
@@ -41,7 +41,9 @@ def open_video(file: BinaryIO) -> Iterator[tuple[InputContainer, VideoStream]]:
         raise BadMediaError("The video is empty.")
     file.seek(0)
     try:
-        with av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(
+            file, "r", container_options=SAFE_OPTIONS, metadata_errors="ignore"
+        ) as container:
             videos = [
                 s for s in container.streams.video if Disposition.attached_pic not in s.disposition
             ]

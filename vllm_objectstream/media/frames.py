@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from vllm_objectstream.errors import TooLargeError
 from vllm_objectstream.settings import Sampling, Settings
 
+# A camera set to our own rate jitters, and now and then puts two frames in one step.
+NEARLY_A_STEP = 0.9
+
 
 @dataclass(frozen=True, eq=False)
 class Frame:
@@ -31,6 +34,12 @@ class Extent:
 def tick(time: float, fps: float) -> int:
     """Time is cut into steps of 1 / fps, and the first frame of each step is sampled."""
     return floor((time + 5e-4) * fps)  # containers round times to as little as 1 ms
+
+
+def is_sampled(time: float, offered: float, newest: float | None, fps: float) -> bool:
+    """For a live frame, given the times of the last one offered and the last one sampled."""
+    slow = (time - offered) * fps >= NEARLY_A_STEP
+    return newest is None or slow or tick(time, fps) > tick(newest, fps)
 
 
 def check_size(height: int, width: int, settings: Settings) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from math import sqrt
 from typing import BinaryIO
 
 import numpy as np
@@ -47,6 +48,20 @@ def decode_image(file: BinaryIO, time: float, settings: Settings) -> Frame:
             white = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(white, upright.convert("RGBA"))
         return Frame(time, np.array(upright.convert("RGB")))
+
+
+def to_jpeg(image: Image.Image, quality: int) -> bytes:
+    buffer = BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def to_base64(image: Image.Image, max_pixels: int) -> str:
+    """A JPEG as a client sends it."""
+    if (scale := sqrt(max_pixels / (image.width * image.height))) < 1:
+        size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
+        image = image.resize(size, Image.Resampling.BICUBIC)
+    return pybase64.b64encode_as_string(to_jpeg(image, quality=95))
 
 
 class ImageList(Clip):

@@ -18,6 +18,10 @@ def check_bytes(size: int, settings: Settings) -> None:
         raise TooLargeError(f"The file is over max_file_bytes ({settings.max_file_bytes}).")
 
 
+def _is_list(url: str) -> bool:
+    return url[:16].lower() == "data:video/jpeg;"
+
+
 @dataclass(frozen=True)
 class Sources:
     settings: Settings
@@ -31,11 +35,22 @@ class Sources:
 
     @asynccontextmanager
     async def clip(self, url: str, sampling: Sampling, default_fps: float) -> AsyncIterator[Clip]:
-        if url[:16].lower() == "data:video/jpeg;":
+        if _is_list(url):
             yield ImageList(self._payload(url), sampling, default_fps, self.settings)
         else:
             with await self.file(url) as file:
                 yield VideoFile(file, sampling, default_fps, self.settings)
+
+    async def content(self, url: str, most_bytes: int) -> tuple[bytes, bool]:
+        """All of a small file, and whether it is the text of a JPEG list."""
+        if _is_list(url):
+            content = self._payload(url).encode(errors="replace")
+        else:
+            with await self.file(url) as file:
+                content = await asyncio.to_thread(file.read, most_bytes + 1)
+        if len(content) > most_bytes:
+            raise TooLargeError(f"The file is over {most_bytes >> 20} MiB.")
+        return content, _is_list(url)
 
     def _payload(self, url: str) -> str:
         # The type may hold commas: browsers write "video/webm;codecs=vp8,opus".

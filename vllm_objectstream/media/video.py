@@ -41,10 +41,7 @@ class VideoFile(Clip):
                 time = float(self._packets.times[frame.pts])
                 if not isnan(time) and (step := tick(time, self._rate)) > last:
                     last, missing = step, missing - 1
-                    width = shown_width(video, frame.width)
-                    check_size(frame.height, width, self.settings)
-                    rgb = reformatter.reformat(frame, width=width, format="rgb24")
-                    yield Frame(time, _upright(np.asarray(rgb.to_ndarray(), np.uint8), frame))
+                    yield to_frame(frame, time, video, reformatter, self.settings)
         if missing > 0:
             raise BadMediaError(
                 f"The video is damaged: {missing} of the {self.extent.frames} frames to sample "
@@ -55,15 +52,14 @@ class VideoFile(Clip):
         self, packets: Iterator[av.Packet[Any]], codec: av.VideoCodecContext
     ) -> Iterator[av.VideoFrame]:
         """Frames in display order, each with the number of its packet as its `pts`."""
-        codec.thread_type = "AUTO"
-        codec.options = {"max_pixels": str(2 * self.settings.max_source_pixels)}
+        prepare_decoder(codec, self.settings, "AUTO")
         for number, packet in enumerate(packet for packet in packets if packet.size):
             packet.pts = number
             # In H.264 nothing depends on a non-reference frame. In HEVC something may.
             if codec.name == "h264":
                 codec.skip_frame = "DEFAULT" if number in self._wanted else "NONREF"
-            yield from _decode_or_skip(codec, packet)
-        yield from _decode_or_skip(codec, None)
+            yield from decode_or_skip(codec, packet)
+        yield from decode_or_skip(codec, None)
 
     @cached_property
     def _packets(self) -> Packets:
@@ -88,7 +84,25 @@ class VideoFile(Clip):
         return Extent(len(self._wanted), self._packets.height, self._packets.width)
 
 
-def _decode_or_skip(
+def prepare_decoder(codec: av.VideoCodecContext, settings: Settings, threads: str) -> None:
+    codec.thread_type = threads
+    codec.options = {"max_pixels": str(2 * settings.max_source_pixels)}
+
+
+def to_frame(
+    frame: av.VideoFrame,
+    time: float,
+    video: av.VideoStream,
+    reformatter: VideoReformatter,
+    settings: Settings,
+) -> Frame:
+    width = shown_width(video, frame.width)
+    check_size(frame.height, width, settings)
+    rgb = reformatter.reformat(frame, width=width, format="rgb24")
+    return Frame(time, _upright(np.asarray(rgb.to_ndarray(), np.uint8), frame))
+
+
+def decode_or_skip(
     codec: av.VideoCodecContext, packet: av.Packet[Any] | None
 ) -> list[av.VideoFrame]:
     """Cameras lose packets. That is an error only if a whole step is left with no frame."""

@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from vllm_objectstream.memory.saliency import saliency
+from vllm_objectstream.memory.tokens import View
 
 KEY_WIDTH = 128  # a random projection keeps cosines well enough, and costs far less
 ADMITTED_SHARE = 8  # of each unit, the most novel one in this many tokens is remembered
+FEW_TOKENS = 4
 UNITS_HELD = 8  # there are as many keys as this many units have tokens
 
 
@@ -22,6 +24,18 @@ def _projection(width: int) -> Tensor:
 def project(features: Tensor) -> Tensor:
     """`[n, width]` to keys, `[n, KEY_WIDTH]`, of length one."""
     return normalize(features.float() @ _projection(features.shape[1]), dim=1)
+
+
+def contrast(one: View, other: View) -> float:
+    """How new the newest few tokens of either are to the other, wherever things have moved.
+
+    At 1, they differ from the other as much as a usual token does from its own frame.
+    """
+    ours, theirs = project(one.features), project(other.features)
+    alike = ours @ theirs.T
+    novelty = 1 - torch.cat([alike.amax(0), alike.amax(1)])
+    usual = torch.cat([saliency(ours), saliency(theirs)]).median().clamp(min=1e-6)
+    return float(novelty.topk(min(FEW_TOKENS, len(novelty))).values.mean() / usual)
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,20 +33,22 @@ class Thing:
     view: View
     keys: Tensor  # [n, width] of its core, as `Familiar` projects them
     novelty: float  # of its core, when it came
-    cells: tuple[int, ...]  # where its core was last seen
+    core: Tensor  # [n, 2], across and down as fractions of the frame, when it came
     visits: tuple[Visit, ...]  # the first, and the latest
+    shift: tuple[float, float] = (0, 0)  # how far it had moved when last seen
 
     @property
     def worth(self) -> float:
         return self.novelty * (1 if self.track == self.view.moment.index else REPEATED)
 
     @property
-    def last(self) -> Moment:
-        return self.visits[-1].last
-
-    @property
     def box(self) -> Box:
-        return self.last.box(self.cells)
+        """Its view's box, moved to where it was last seen."""
+        came = self.view.moment.box(self.view.cells)
+        left, top, right, bottom = (
+            min(max(edge + way, 0), 1) for edge, way in zip(came, self.shift * 2, strict=True)
+        )
+        return left, top, right, bottom
 
     @classmethod
     def find(
@@ -56,12 +58,12 @@ class Thing:
         moment = unit.moment
         block = _fitted_block(novelty, moment, side)
         core = block[novelty[block].topk(min(len(block), -(-(side**2) // CORE_SHARE))).indices]
-        cells = tuple(core.tolist())
-        tracks = (thing.track for thing in known if thing._stays_at(moment, cells))
+        places = moment.places[core]
+        tracks = (thing.track for thing in known if thing._stays_at(moment, places))
         view = View(moment, tuple(block.tolist()), unit.features[block])
         visits = (Visit(moment, moment),)
         score = float(novelty[core].mean())
-        return cls(next(tracks, moment.index), view, keys[core], score, cells, visits)
+        return cls(next(tracks, moment.index), view, keys[core], score, places, visits)
 
     def follow(self, moment: Moment, keys: Tensor) -> Self:
         nearest = (self.keys @ keys.T).max(1)
@@ -72,15 +74,15 @@ class Thing:
             visits = (*earlier, Visit(latest.first, moment))
         else:
             visits = (self.visits[0], *self.visits[1:][2 - VISITS_HELD :], Visit(moment, moment))
-        # A poor match may lie anywhere, and would stretch the box.
-        good = nearest.values >= nearest.values.median()
-        return replace(self, cells=tuple(nearest.indices[good].tolist()), visits=visits)
+        across, down = (moment.places[nearest.indices] - self.core).median(0).values.tolist()
+        return replace(self, visits=visits, shift=(across, down))
 
-    def _stays_at(self, moment: Moment, cells: Sequence[int]) -> bool:
+    def _stays_at(self, moment: Moment, places: Tensor) -> bool:
         visit = self.visits[-1]
         if not visit.first.index < visit.last.index == moment.index:
             return False
-        return 2 * len(set(cells).intersection(self.cells)) >= len(set(self.cells))
+        near, far = torch.tensor(self.box).view(2, 2)
+        return bool(2 * ((near < places) & (places < far)).all(1).sum() > len(places))
 
 
 def _fitted_block(novelty: Tensor, moment: Moment, usual_side: int) -> Tensor:

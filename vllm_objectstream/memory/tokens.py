@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from itertools import groupby
 
@@ -11,6 +11,12 @@ from torch import Tensor
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the frame."""
+
+
+@lru_cache
+def _places(rows: int, columns: int) -> Tensor:
+    down, across = ((torch.arange(cells) + 0.5) / cells for cells in (rows, columns))
+    return torch.cartesian_prod(down, across).flip(1)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,11 @@ class Moment:
     @property
     def size(self) -> int:
         return self.rows * self.columns
+
+    @property
+    def places(self) -> Tensor:
+        """`[size, 2]`: the middle of each cell, across and down, as fractions of the frame."""
+        return _places(self.rows, self.columns)
 
     def box(self, cells: Iterable[int]) -> Box:
         """The box around `cells`, which are raster indices in the token grid."""

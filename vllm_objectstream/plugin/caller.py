@@ -1,5 +1,6 @@
 """Who is asking. vLLM checks API keys under `/v1`, but `/tokenize` takes video too."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from hashlib import sha256
 
@@ -9,32 +10,40 @@ from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddlew
 
 from vllm_objectstream.errors import UnauthorizedError
 
-_caller: ContextVar[str | None] = ContextVar("objectstream_caller", default=None)
+ONLY_TENANT = "default"
+
+_tenant: ContextVar[str | None] = ContextVar("objectstream_tenant", default=None)
 
 
-def current_caller() -> str:
-    caller = _caller.get()
-    if caller is None:
+def tenant_of(key: str, keys: Sequence[str]) -> str:
+    """With one key or none there is one tenant, so that key can change and lose nothing."""
+    return sha256(key.encode()).hexdigest() if len(set(keys)) > 1 else ONLY_TENANT
+
+
+def current_tenant() -> str:
+    tenant = _tenant.get()
+    if tenant is None:
         raise UnauthorizedError("Video needs this server's API key, on every route.")
-    return caller
+    return tenant
 
 
 class CallerMiddleware:
     def __init__(self, app: ASGIApp, keys: list[str]) -> None:
         self._app = app
+        self._keys = keys
         self._guard = AuthenticationMiddleware(app, keys) if keys else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        token = _caller.set(self._identify(scope) if scope["type"] == "http" else None)
+        token = _tenant.set(self._identify(scope) if "headers" in scope else None)
         try:
             await self._app(scope, receive, send)
         finally:
-            _caller.reset(token)
+            _tenant.reset(token)
 
     def _identify(self, scope: Scope) -> str | None:
         if self._guard is None:
-            return "anyone"
+            return ONLY_TENANT
         headers = Headers(scope=scope)
         if not self._guard.verify_token(headers):
             return None
-        return sha256(headers["authorization"].partition(" ")[2].encode()).hexdigest()
+        return tenant_of(headers["authorization"].partition(" ")[2], self._keys)

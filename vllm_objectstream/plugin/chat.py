@@ -15,27 +15,27 @@ from vllm.exceptions import GracefulHTTPError
 from vllm_objectstream.backbones.snapshot import Segment, Snapshot
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.plugin import prompt as prompts
-from vllm_objectstream.plugin.caller import current_caller
 from vllm_objectstream.plugin.engine import VllmEngine
 from vllm_objectstream.plugin.prompt import Prompt
 from vllm_objectstream.settings import Sampling, parse
 from vllm_objectstream.streams import conversation as conversations
-from vllm_objectstream.streams.service import Service
+from vllm_objectstream.streams.commons import Commons
 
 
 class ChatRenderer:
     """Takes the place of `OnlineRenderer.preprocess_chat`."""
 
-    def __init__(self, state: Any, service: Service, engine: VllmEngine, files: Sampling) -> None:
+    def __init__(self, state: Any, commons: Commons, engine: VllmEngine, files: Sampling) -> None:
         config = state.vllm_config
         self._stock = state.online_renderer.preprocess_chat
         self._models = state.openai_serving_models
-        self._service = service
+        self._commons = commons
+        self._tenants = state.objectstream
         self._engine = engine
         self._file_sampling = files
         self._most_videos = config.model_config.multimodal_config.get_limit_per_prompt("video")
         self._most_positions = config.model_config.hf_text_config.max_position_embeddings
-        self._ahead = service.settings.prefill_ahead and config.cache_config.enable_prefix_caching
+        self._ahead = commons.settings.prefill_ahead and config.cache_config.enable_prefix_caching
 
     async def __call__(self, request: Any, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
         try:
@@ -44,12 +44,12 @@ class ChatRenderer:
             raise GracefulHTTPError(str(error), error.status) from None
 
     async def _render(self, request: Any, messages: list[Any], *args: Any, **kwargs: Any) -> Any:
-        service, backbone = self._service, self._service.backbone
+        backbone = self._commons.backbone
         stream_id = _stream_id(request)
         chat = conversations.read(messages, backbone.marker, stream_id)
         if not chat.videos:
             return await self._stock(request, messages, *args, **kwargs)
-        caller = current_caller()
+        service = self._tenants.service()
         if len(chat.videos) > self._most_videos:
             raise ObjectStreamError(f"--limit-mm-per-prompt allows {self._most_videos} videos.")
         sampling = _take_sampling(request)
@@ -59,25 +59,26 @@ class ChatRenderer:
         kwargs["skip_mm_cache"] = True
         # Whatever else can be wrong with the request comes out before a stream is changed.
         rendered, [prompt] = await self._stock(request, chat.messages, *args, **kwargs)
+        prompt = self._tenants.salted(prompt)
         places = prompts.find_markers(prompt, backbone, len(chat.videos))
         if stream_id is not None:
             request.to_sampling_params(1, {})  # vLLM would validate them after the append
             retry = await asyncio.to_thread(conversations.fingerprint, messages)
             await service.continue_chat(stream_id, chat, sampling or Sampling(), retry)
         first = service.stream_at(chat.videos[0])
-        snapshots = await service.snapshots(chat.videos, sampling or self._file_sampling, caller)
+        snapshots = await service.snapshots(chat.videos, sampling or self._file_sampling)
         spliced = prompts.splice(prompt, places, snapshots, backbone)
         self._check_positions(spliced, snapshots)
 
         if self._ahead and first and (opening := prompts.opening(prompt, places[0])):
             lora = self._models.lora_requests.get(getattr(request, "model", None))
-            service.streams.ahead.asked(first, snapshots[0], self._prefiller(opening, lora))
+            self._commons.ahead.asked(first, snapshots[0], self._prefiller(opening, lora))
         return rendered, [spliced]
 
     def _prefiller(self, opening: Prompt, lora: Any) -> Any:
         async def prefill(segments: Sequence[Segment]) -> None:
             place, snapshot = len(opening["prompt_token_ids"]) - 1, Snapshot(tuple(segments))
-            prompt = prompts.splice(opening, [place], [snapshot], self._service.backbone)
+            prompt = prompts.splice(opening, [place], [snapshot], self._commons.backbone)
             await self._engine.prefill(prompt, lora)
 
         return prefill

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
+from platformdirs import user_state_path
 from vllm import envs
 from vllm.entrypoints.serve.exception_handling.error_response import create_error_response
 from vllm.exceptions import GracefulHTTPError
@@ -21,8 +22,11 @@ from vllm_objectstream.plugin.chat import ChatRenderer
 from vllm_objectstream.plugin.engine import VllmEngine
 from vllm_objectstream.plugin.fetch import Fetcher
 from vllm_objectstream.plugin.flag import NAME
+from vllm_objectstream.plugin.model import VllmModel
 from vllm_objectstream.plugin.startup import refuse, sampling_of, settings_of
-from vllm_objectstream.streams.service import Service
+from vllm_objectstream.plugin.tenants import Tenants
+from vllm_objectstream.state import StateFolder
+from vllm_objectstream.streams.commons import Commons
 
 logger = init_logger("vllm.objectstream")
 
@@ -38,8 +42,7 @@ class Endpoint:
                 refuse(f"add {NAME} to VLLM_PLUGINS, or unset that variable.")
             app.include_router(router)
             app.add_exception_handler(ObjectStreamError, _reply_with_error)
-            keys = [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
-            app.add_middleware(CallerMiddleware, keys=keys)
+            app.add_middleware(CallerMiddleware, keys=_keys(args))
 
     async def init_state(self, engine_client: Any, state: Any, args: Namespace) -> None:
         if not _is_on(args):
@@ -56,17 +59,37 @@ class Endpoint:
         if (unit := backbone.shape(settings.max_pixels).tokens) > engine.slice_tokens:
             refuse(f"raise --max-num-batched-tokens to {unit}, or lower max_pixels.")
         sources = Sources(settings, Fetcher(model, settings))
+        commons = Commons(backbone, engine, sources, model.max_model_len)
+        # Two servers on one machine have two ports, and one that restarts has the same.
+        folder = settings.state_dir or user_state_path(NAME) / f"port-{args.port}"
+        storage = StateFolder(folder.expanduser().absolute())
         try:
-            state.objectstream = service = Service(backbone, engine, sources, model.max_model_len)
+            storage.claim_if_present()
+            state.objectstream = Tenants(commons, storage, _keys(args))
         except ObjectStreamError as error:
             refuse(error)
         await engine.attach()
-        renderer = ChatRenderer(state, service, engine, sampling_of(args))
-        state.online_renderer.preprocess_chat = renderer
-        logger.info(
-            "ObjectStream is on: vLLM %s, policy %s, %g fps, up to %d tokens of video a request.",
-            *(version("vllm"), settings.policy, settings.fps, service.streams.room),
+        state.objectstream_model = VllmModel(state, backbone, engine)
+        state.online_renderer.preprocess_chat = ChatRenderer(
+            state, commons, engine, sampling_of(args)
         )
+        logger.info(
+            "ObjectStream is on: vLLM %s, policy %s, %g fps, up to %d tokens of video a request. "
+            "Its page is at /objectstream, and its state_dir is %s.",
+            *(version("vllm"), settings.policy, settings.fps, commons.room, storage.path),
+        )
+
+    async def start(self, state: Any) -> None:
+        if _is_on(state.args):
+            await state.objectstream.start()
+
+    async def stop(self, state: Any) -> None:
+        if _is_on(state.args):
+            state.objectstream.stop()
+
+
+def _keys(args: Namespace) -> list[str]:
+    return [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
 
 
 def _is_on(args: Namespace) -> bool:

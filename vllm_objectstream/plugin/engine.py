@@ -37,7 +37,15 @@ class VllmEngine:
 
     async def prefill(self, prompt: dict[str, Any], lora: Any) -> None:
         """Put a prompt in the prefix cache."""
-        params = SamplingParams(max_tokens=1, temperature=0, detokenize=False)
-        id = f"objectstream-ahead-{uuid4().hex}"
-        async for _ in self._client.generate(prompt, params, id, lora_request=lora):
-            pass
+        await self.next_token(prompt, lora=lora)
+
+    async def next_token(
+        self, prompt: dict[str, Any], among: list[int] | None = None, lora: Any = None
+    ) -> int:
+        params = SamplingParams(
+            max_tokens=1, temperature=0, detokenize=False, allowed_token_ids=among
+        )
+        results = self._client.generate(
+            prompt, params, f"objectstream-{uuid4().hex}", lora_request=lora
+        )
+        return [result async for result in results][-1].outputs[0].token_ids[0]

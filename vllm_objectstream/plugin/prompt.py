@@ -40,8 +40,8 @@ def splice(
             segments.append(segment)
             ranges.append(_range(segment, len(ids), backbone.visual_id))
             ids += segment.token_ids
-        ids += snapshot.closing_ids
-        done = place + 1
+        done = place + 1 + backbone.marker_rim
+        ids += [*snapshot.closing_ids, *old[place + 1 : done], *snapshot.note_ids]
         shifts.append(len(ids) - done)
     images = {
         modality: [replace(r, offset=r.offset + shifts[bisect(places, r.offset)]) for r in others]

@@ -32,25 +32,25 @@ class PrefillAhead:
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._interests: dict[str, _Interest] = {}
-        self._stale: set[str] = set()
+        self._interests: dict[Stream, _Interest] = {}
+        self._stale: set[Stream] = set()
         self._worker: asyncio.Task[None] | None = None
 
     def asked(self, stream: Stream, snapshot: Snapshot, prefill: Prefill) -> None:
         if not stream.deleted:
             until = monotonic() + INTEREST_SECONDS
-            self._interests[stream.id] = _Interest(stream, prefill, snapshot.segments, until)
+            self._interests[stream] = _Interest(stream, prefill, snapshot.segments, until)
 
-    def changed(self, id: str) -> None:
-        if id in self._interests and self._interests[id].until > monotonic():
-            self._stale.add(id)
+    def changed(self, stream: Stream) -> None:
+        if stream in self._interests and self._interests[stream].until > monotonic():
+            self._stale.add(stream)
             self._worker = self._worker or asyncio.create_task(self._work())
         else:
-            self.forget(id)
+            self.forget(stream)
 
-    def forget(self, id: str) -> None:
-        self._interests.pop(id, None)
-        self._stale.discard(id)
+    def forget(self, stream: Stream) -> None:
+        self._interests.pop(stream, None)
+        self._stale.discard(stream)
 
     async def _work(self) -> None:
         try:
@@ -58,13 +58,13 @@ class PrefillAhead:
                 if not self._encoder.idle:
                     await asyncio.sleep(POLL_SECONDS)
                     continue
-                id = max(self._stale, key=lambda id: self._interests[id].until)
-                self._stale.remove(id)
+                stream = max(self._stale, key=lambda stream: self._interests[stream].until)
+                self._stale.remove(stream)
                 try:
-                    await self._advance(self._interests[id])
+                    await self._advance(self._interests[stream])
                 except Exception:  # the next question will meet the same fault, and report it
-                    logger.exception("Prefill ahead failed for stream %r", id)
-                    self.forget(id)
+                    logger.exception("Prefill ahead failed for stream %r", stream.id)
+                    self.forget(stream)
         finally:
             self._worker = None
 
@@ -83,4 +83,4 @@ class PrefillAhead:
             await interest.prefill(segments[:done])
             interest.cached = segments[:done]
         if done < len(segments):
-            self.changed(interest.stream.id)
+            self.changed(interest.stream)

@@ -74,7 +74,10 @@ class Cutter:
 
     def _picture(self, frame: Frame) -> Picture:
         pixels = torch.from_numpy(frame.pixels).permute(2, 0, 1)
-        picture = Picture(self.backbone.resize(pixels, self.settings.max_pixels))
+        picture = Picture(
+            self.backbone.resize(pixels, self.settings.max_pixels),
+            pixels.shape[2] / pixels.shape[1],
+        )
         # The picture compared with is the last that was let through, not the last frame,
         # so a slow drift adds up until it counts.
         before = self.open or self.last

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Hashable
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
 from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.backbones.snapshot import Snapshot
+from vllm_objectstream.concepts.library import Library
 from vllm_objectstream.media.frames import Clip, Extent
 from vllm_objectstream.memory import Budget, empty_memory
 from vllm_objectstream.settings import Settings
@@ -15,11 +17,19 @@ from vllm_objectstream.streams.encoder import Encoder, Priority
 from vllm_objectstream.streams.recording import Recording
 
 EXTENTS_REMEMBERED = 16_384
+OVERHEAD_BYTES = 4 << 20  # the last pictures, and the tracks
+
+
+@dataclass(frozen=True)
+class _Read:
+    recording: Recording  # and not only its snapshot, so that names taught later are found
+    bytes_held: int
 
 
 def _bytes_held(snapshot: Snapshot) -> int:
-    # Joining a segment's views makes one more copy of them.
-    return 1 + sum(s.features.nbytes * min(2, len(s.views)) for s in snapshot.segments)
+    # Scattered tokens are there three times: singly, by unit and by segment.
+    held = (s.features.nbytes * (1 if len(s.views) == 1 else 3) for s in snapshot.segments)
+    return OVERHEAD_BYTES + sum(held)
 
 
 class Files:
@@ -28,26 +38,25 @@ class Files:
         self._encoder = encoder
         self._settings = settings.for_memory()
         self._extents = LRUCache[Hashable, Extent](EXTENTS_REMEMBERED)
-        self._snapshots = LRUCache[Hashable, Snapshot](settings.file_cache_bytes, _bytes_held)
+        self._read = LRUCache[Hashable, _Read](settings.file_cache_bytes, lambda r: r.bytes_held)
         self._reading: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
-    async def snapshot(self, clip: Clip, caller: str, room: int) -> Snapshot:
-        """The memory of `clip`, in at most `room` tokens."""
-        key = (caller, type(clip), await asyncio.to_thread(clip.digest), clip.sampling)
+    async def snapshot(self, clip: Clip, library: Library, room: int) -> Snapshot:
+        """The memory of `clip`, in at most `room` tokens. A library is one tenant's."""
+        key = (library, type(clip), await asyncio.to_thread(clip.digest), clip.sampling)
         # Questions that come together wait for the first to read the file.
         async with self._reading.setdefault(key, asyncio.Lock()):
             extent = self._extents.get(key) or await asyncio.to_thread(lambda: clip.extent)
             self._extents[key] = extent
             shape = self._backbone.shape(self._settings.max_pixels, (extent.height, extent.width))
             budget = Budget.offline(self._settings, shape, room, extent.frames)
-            snapshot = self._snapshots.get((key, budget))
-            if snapshot is None:
-                snapshot = await self._read(clip, budget)
-                if await asyncio.to_thread(_bytes_held, snapshot) <= self._snapshots.maxsize:
-                    self._snapshots[key, budget] = snapshot
+            if read := self._read.get((key, budget)):
+                return await read.recording.snapshot()
+            memory = empty_memory(self._settings, budget)
+            recording = Recording(self._backbone, self._encoder, memory, library, live=False)
+            await recording.extend(clip.frames(), Priority.FILE, last=True)
+            snapshot = await recording.snapshot()
+            read = _Read(recording, await asyncio.to_thread(_bytes_held, snapshot))
+            if read.bytes_held <= self._read.maxsize:
+                self._read[key, budget] = read
             return snapshot
-
-    async def _read(self, clip: Clip, budget: Budget) -> Snapshot:
-        recording = Recording(self._backbone, self._encoder, empty_memory(self._settings, budget))
-        await recording.extend(clip.frames(), Priority.FILE, last=True)
-        return await recording.snapshot()

@@ -17,6 +17,7 @@ class Picture:
     """A resized frame. Frames that the gate finds alike share one of these."""
 
     pixels: Tensor  # uint8 [3, height, width]
+    aspect: float = 1  # width over height, before resizing
 
     @cached_property
     def _means(self) -> Tensor:

@@ -2,45 +2,35 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
 from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.backbones.snapshot import Snapshot
+from vllm_objectstream.concepts.library import Library
+from vllm_objectstream.concepts.spotting import Spotter
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.memory import Memory, Unit
 from vllm_objectstream.streams.cutter import Cut, Cutter
 from vllm_objectstream.streams.encoder import Encoder, Priority
+from vllm_objectstream.streams.progress import Progress
 
 LOOKAHEAD_UNITS = 16  # decoded ahead of the encoder, so that it has full batches and no waits
-
-
-@dataclass(frozen=True)
-class Progress:
-    """All that has been made of a video so far."""
-
-    cutter: Cutter
-    memory: Memory
-    frames_encoded: int = 0
-    features: Tensor | None = None  # of `cutter.last`
-
-    @cached_property
-    def shown(self) -> Memory:
-        """The memory as a question sees it: with room made for the open unit."""
-        waiting = self.cutter.open
-        return self.memory.make_room(waiting.moment) if waiting else self.memory
 
 
 class Recording:
     """Callers keep to one `extend` at a time. Snapshots may be taken at any moment."""
 
-    def __init__(self, backbone: Backbone, encoder: Encoder, memory: Memory) -> None:
-        self.progress = Progress(Cutter(backbone, memory.settings), memory)
+    def __init__(
+        self, backbone: Backbone, encoder: Encoder, memory: Memory, library: Library, *, live: bool
+    ) -> None:
+        cutter, names = Cutter(backbone, memory.settings), Spotter(memory.settings, library.catalog)
+        self.progress = Progress(cutter, memory, names, thumbnails={} if live else None)
         self._backbone = backbone
         self._encoder = encoder
+        self._library = library
         self._early: tuple[Cut, asyncio.Task[Tensor]] | None = None  # an open unit's encoding
         self._snapshot: tuple[Progress | None, Snapshot] = (None, Snapshot(()))
 
@@ -50,45 +40,63 @@ class Recording:
         early = waiting.frames if waiting and self._early_encoding(waiting) else 0
         return self.progress.frames_encoded + early
 
-    async def extend(self, frames: Iterable[Frame], priority: Priority, *, last: bool) -> None:
-        """Take in all of `frames` or, if that fails, none. `last` says that no more will come."""
+    async def extend(
+        self, frames: Iterable[Frame], priority: Priority, *, last: bool, wanted: int = 0
+    ) -> Sequence[Unit]:
+        """Take in all of `frames` or, if that fails, none. `last` says that no more will come.
+
+        Gives the newest of the units that were added, up to `wanted` of them.
+        """
         progress = self.progress
         steps = _cut(progress.cutter, frames, last)
         cutter = progress.cutter
         ahead: deque[tuple[Cut, asyncio.Future[Tensor] | None]] = deque()
+        added = deque[Unit](maxlen=wanted)
+
+        async def remember() -> Progress:
+            cut, encoding = ahead.popleft()
+            features = await encoding if encoding else None
+            after = await asyncio.to_thread(progress.add, cut, features, self._library.catalog)
+            assert after.unit
+            added.append(after.unit)
+            return after
+
         try:
             while step := await asyncio.to_thread(next, steps, None):
                 cutter, cuts = step
                 ahead.extend((cut, self._begin(cut, priority)) for cut in cuts)
                 while len(ahead) > LOOKAHEAD_UNITS:
-                    progress = await _remember(progress, *ahead.popleft())
+                    progress = await remember()
             while ahead:
-                progress = await _remember(progress, *ahead.popleft())
+                progress = await remember()
         finally:
             for _, encoding in ahead:
                 if encoding and not encoding.cancel():
                     encoding.exception()  # the first failure has been raised already
         if cutter is not progress.cutter:
             self.progress = replace(progress, cutter=cutter)
+        return added
+
+    async def current(self) -> Progress:
+        """`progress`, with the names that have been taught since it was made."""
+        before, catalog = self.progress, self._library.catalog
+        if before.names.catalog is catalog:
+            return before
+        progress = await asyncio.to_thread(before.knowing, catalog)
+        if self.progress is before:
+            self.progress = progress
+        return progress
 
     async def snapshot(self) -> Snapshot:
         """The memory and the open unit, laid out for the prompt."""
-        progress = self.progress
+        progress = await self.current()
         if self._snapshot[0] is progress:
             return self._snapshot[1]
-        newest: tuple[Unit, ...] = ()
-        if waiting := progress.cutter.open:
-            features = await self._encode_early(waiting) if waiting.changed else progress.features
-            assert features is not None
-            newest = (Unit(waiting.moment, features),)
-
-        def lay_out() -> Snapshot:
-            retained = progress.shown.retained
-            retained = replace(retained, recent=retained.recent + newest)
-            snapshot = self._backbone.layout(retained, progress.cutter.origin)
-            return snapshot.reusing(self._snapshot[1])
-
-        snapshot = await asyncio.to_thread(lay_out)
+        waiting = None
+        if cut := progress.cutter.open:
+            waiting = progress.unit_of(cut, await self._encode_early(cut) if cut.changed else None)
+        earlier = self._snapshot[1]
+        snapshot = await asyncio.to_thread(lambda: progress.lay_out(waiting).reusing(earlier))
         self._snapshot = (progress, snapshot)
         return snapshot
 
@@ -114,9 +122,13 @@ class Recording:
         return task if encoded.pictures == cut.pictures and not failed else None
 
     async def _encode(self, cut: Cut, priority: Priority) -> Tensor:
-        frames = [picture.pixels for picture in cut.pictures]
-        inputs = await asyncio.to_thread(self._backbone.encoder_inputs, frames)
-        return await self._encoder.encode(inputs, cut.moment.size, priority)
+        return await encode(cut, self._backbone, self._encoder, priority)
+
+
+async def encode(cut: Cut, backbone: Backbone, encoder: Encoder, priority: Priority) -> Tensor:
+    frames = [picture.pixels for picture in cut.pictures]
+    inputs = await asyncio.to_thread(backbone.encoder_inputs, frames)
+    return await encoder.encode(inputs, cut.moment.size, priority)
 
 
 def _cut(cutter: Cutter, frames: Iterable[Frame], last: bool) -> Iterator[tuple[Cutter, list[Cut]]]:
@@ -125,16 +137,3 @@ def _cut(cutter: Cutter, frames: Iterable[Frame], last: bool) -> Iterator[tuple[
         yield cutter, cuts
     if last:
         yield cutter.close()
-
-
-async def _remember(
-    progress: Progress, cut: Cut, encoding: asyncio.Future[Tensor] | None
-) -> Progress:
-    features = await encoding if encoding else progress.features
-    assert features is not None
-    return replace(
-        progress,
-        memory=await asyncio.to_thread(progress.memory.add, Unit(cut.moment, features)),
-        frames_encoded=progress.frames_encoded + cut.frames * cut.changed,
-        features=features,
-    )

@@ -1,31 +1,40 @@
-"""Joins sources, streams and files into what the routes and the chat call."""
+"""Joins sources, streams, files and concepts into what the routes and the chat call."""
 
 import asyncio
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.backbones.snapshot import Snapshot
-from vllm_objectstream.errors import ConflictError
-from vllm_objectstream.media.sources import Sources
+from vllm_objectstream.concepts.catalog import Kind
+from vllm_objectstream.concepts.examples import Example, Form
+from vllm_objectstream.concepts.library import Library
+from vllm_objectstream.concepts.store import Store
+from vllm_objectstream.errors import BadMediaError, ConflictError
+from vllm_objectstream.memory.tokens import Box
 from vllm_objectstream.settings import Sampling
+from vllm_objectstream.streams.commons import Commons
 from vllm_objectstream.streams.conversation import Conversation
-from vllm_objectstream.streams.encoder import Encoder, Engine
-from vllm_objectstream.streams.files import Files
 from vllm_objectstream.streams.registry import Streams
 from vllm_objectstream.streams.stream import SCHEME, PushedFrame, Stream
 
+MOST_EXAMPLE_BYTES = 32 << 20
+
 
 class Service:
-    def __init__(self, backbone: Backbone, engine: Engine, sources: Sources, context: int) -> None:
-        """`context` is the model's length in tokens."""
-        self.backbone = backbone
-        self.settings = settings = sources.settings
-        encoder = Encoder(engine)
-        room = context - min(settings.reserve_tokens, context // 4)
-        self.streams = Streams(backbone, encoder, settings, room)
-        self._files = Files(backbone, encoder, settings)
-        self._sources = sources
+    """All that one tenant can see."""
+
+    def __init__(self, commons: Commons, store: Store) -> None:
+        self.commons = commons
+        self.concepts = Library(store, commons.key_maker, commons.settings.max_concepts)
+        self.streams = Streams(commons, self.concepts)
+        self._sources = commons.sources
+
+    async def example(self, kind: Kind, url: str, box: Box, description: str | None) -> Example:
+        content, is_list = await self._sources.content(url, MOST_EXAMPLE_BYTES)
+        if is_list and kind == "object":
+            raise BadMediaError("An object's example is one image.")
+        form: Form = "image" if kind == "object" else "frames" if is_list else "video"
+        return Example(content, form, box, description)
 
     async def push(self, stream: Stream, frames: Sequence[tuple[str, float | None]]) -> None:
         """Append images, given as (URL, seconds)."""
@@ -65,16 +74,14 @@ class Service:
             if is_new and stream.unused and not stream.deleted:
                 self.streams.delete(id)
 
-    async def snapshots(
-        self, urls: Sequence[str], sampling: Sampling, caller: str
-    ) -> list[Snapshot]:
+    async def snapshots(self, urls: Sequence[str], sampling: Sampling) -> list[Snapshot]:
         """Files share the context equally. Streams come last, to be as fresh as can be."""
         streams = {url: self.stream_at(url) for url in urls}
         taken = {}
         for url in (url for url, stream in streams.items() if stream is None):
-            async with self._sources.clip(url, sampling, self.settings.fps) as clip:
-                taken[url] = await self._files.snapshot(
-                    clip, caller, self.streams.room // len(urls)
+            async with self._sources.clip(url, sampling, self.commons.settings.fps) as clip:
+                taken[url] = await self.commons.files.snapshot(
+                    clip, self.concepts, self.commons.room // len(urls)
                 )
         live = {url: stream.snapshot() for url, stream in streams.items() if stream}
         taken |= zip(live, await asyncio.gather(*live.values()), strict=True)

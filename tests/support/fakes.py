@@ -1,11 +1,22 @@
+"""The service, over an engine that needs no model."""
+
 import asyncio
 
 import pytest
 import torch
 
+from vllm_objectstream.concepts.store import Store
 from vllm_objectstream.media.sources import Sources
 from vllm_objectstream.settings import Settings
+from vllm_objectstream.state import StateFolder
+from vllm_objectstream.streams.commons import Commons
 from vllm_objectstream.streams.service import Service
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.001)
 
 
 class FakeEngine:
@@ -40,5 +51,14 @@ def engine():
 
 
 @pytest.fixture
-def service(qwen, engine):
-    return Service(qwen, engine, Sources(Settings(max_streams=3), fetch=None), context=8192)
+def commons(qwen, engine):
+    settings = Settings(max_streams=3, allowed_sources=("127.0.0.1",))
+    return Commons(qwen, engine, Sources(settings, fetch=None), context=8192)
+
+
+@pytest.fixture
+def service(commons, tmp_path):
+    service = Service(commons, Store(StateFolder(tmp_path / "state"), "ann"))
+    yield service
+    for stream in list(service.streams):
+        service.streams.delete(stream.id)

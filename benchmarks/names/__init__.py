@@ -1,0 +1,1 @@
+"""Does the model use the names that it is taught? `docs/names.md` has the method."""

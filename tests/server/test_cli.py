@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+from itertools import repeat
+
+import pytest
+from skimage import data
+from typer.testing import CliRunner
+
+from benchmarks.harness.camera import MediaServer
+from benchmarks.harness.video import jpeg, write_video
+from tests.support.cameras import needs_mediamtx
+from tests.support.scenes import picture, pictures
+from tests.support.servers import Remote
+from vllm_objectstream.cli.main import app
+from vllm_objectstream.media.live import webcam
+
+pytestmark = pytest.mark.server
+
+CAT = data.chelsea()[:, :448]
+WHAT = ("-q", "Which animal is this?", "--max-tokens", "12")
+
+
+def run(server, *words, input=None, code=0):
+    env = {"OBJECTSTREAM_URL": server.url, "OPENAI_API_KEY": server.key, "COLUMNS": "200"}
+    result = CliRunner().invoke(app, list(map(str, words)), input, env, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.stderr if code else result.stdout
+
+
+def test_the_command_starts_without_the_heavy_libraries():
+    code = "import sys, vllm_objectstream.cli.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "vllm", "av", "numpy", "pydantic"} & set(modules)
+
+
+def test_a_chat_about_a_file_leaves_no_stream(smol, tmp_path):
+    before, clip = run(smol, "streams"), write_video(tmp_path / "a.mp4", [CAT] * 20, fps=1)
+    output = run(smol, "chat", clip, "--max-tokens", 12, input="Which animal is this?\n\nWhy?\n")
+    assert "cat" in output.lower() and output.count("\n") >= 2
+    assert run(smol, "streams") == before
+
+
+@needs_mediamtx
+def test_a_chat_about_a_camera(smol):
+    with (media := MediaServer()).running(repeat(CAT)):
+        assert "cat" in run(smol, "chat", media.rtsp_url, *WHAT).lower()
+
+
+def test_a_chat_about_a_webcam(server, monkeypatch):
+    assert "/dev/video99 cannot be read" in run(server, "chat", "webcam:99", code=1)
+    monkeypatch.setattr(webcam, "device", lambda _: ("testsrc=d=1", "lavfi", {}))
+    run(server, "chat", "webcam", *WHAT, "--keep", "webcam")
+    assert json.loads(run(server, "streams", "show", "webcam"))["frames_seen"] >= 1
+
+
+def test_a_kept_stream_is_listed_asked_about_and_deleted(server, tmp_path):
+    run(server, "chat", write_video(tmp_path / "a.mp4", pictures(19), fps=1), "--keep", "kept")
+    assert "kept" in run(server, "streams") == run(server, "streams", "list")
+    shown = json.loads(run(server, "streams", "show", "kept", "--memory"))
+    assert (shown["frames_seen"], len(shown["memory"]["recent"])) == (19, 10)
+    assert run(server, "chat", "objectstream://kept", *WHAT)
+    run(server, "streams", "delete", "kept")
+    assert "no stream 'kept'" in run(server, "streams", "show", "kept", code=1)
+
+
+def test_options_may_come_before_the_subcommand(server):
+    stream = Remote(server)
+    words = ["streams", "--url", server.url, "--api-key", server.key, "show", stream.id]
+    assert json.loads(CliRunner().invoke(app, words).stdout)["id"] == stream.id
+
+
+def test_a_bad_file_is_one_line_and_leaves_no_stream(server, tmp_path):
+    (bad := tmp_path / "a.mp4").write_text("words" * 99)
+    assert "not a video" in run(server, "chat", bad, "--keep", "bad", code=1)
+    assert "No such file" in run(server, "chat", tmp_path / "b.mp4", "--keep", "bad", code=1)
+
+
+def test_names_are_imported_from_a_folder_each(server, tmp_path):
+    for name in ("pump_7", "opening door", "broken", ".cache"):
+        (tmp_path / name).mkdir()
+    for number in range(5):
+        (tmp_path / "pump_7" / f"{number}.JPG").write_bytes(jpeg(picture(number)))
+    (tmp_path / "pump_7" / "._0.JPG").write_text("a Mac's litter")
+    (tmp_path / "pump_7" / "Thumbs.db").write_text("Windows'")
+    (tmp_path / "broken" / "a.png").write_text("words")
+    write_video(tmp_path / "opening door" / "a.mp4", pictures(8), fps=4)
+    for _ in range(2):
+        assert "a.png: A frame is" in run(
+            server, "concepts", "import", tmp_path, "--most", 3, code=1
+        )
+    run(server, "concepts", "add", "[b]/x", tmp_path / "pump_7" / "0.JPG", "--box", 0, 0, 0.5, 1)
+    rows = [" ".join(line.split()) for line in run(server, "concepts", "list").splitlines()[1:]]
+    assert rows == ["[b]/x object 1 4", "opening door action 1 1", "pump 7 object 3 12"]
+    run(server, "concepts", "remove", "[b]/x", "opening door", "pump 7")
+    assert "no concepts" in run(server, "concepts", "list")

@@ -1,0 +1,51 @@
+import threading
+from itertools import cycle
+
+import pytest
+
+from benchmarks.harness.video import list_url
+from tests.support.cameras import mjpeg, site
+from tests.support.fakes import until
+from tests.support.scenes import pictures
+from vllm_objectstream.errors import ConflictError
+from vllm_objectstream.settings import Sampling
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_busy_encoder_costs_old_frames_and_not_freshness(service, engine):
+    with site({"/": mjpeg(cycle(pictures(9)))}) as camera:
+        stream = service.streams.create(source=f"http://{camera.host}/", config={"fps": 60})
+        engine.open.clear()
+        await until(lambda: stream.frames_dropped > 20)
+        engine.open.set()
+        await until(lambda: stream.recording.progress.cutter.frames > 16)
+        cutter = stream.recording.progress.cutter
+        assert cutter.newest > 0.02 * (cutter.frames + 20)
+        with pytest.raises(ConflictError):
+            await service.append(stream, [list_url(pictures(1))], Sampling())
+
+
+async def test_a_lost_connection_is_a_gap(service):
+    with site({"/": mjpeg(pictures(6))}) as camera:
+        stream = service.streams.create(source=f"http://{camera.host}/", config={"fps": 60})
+        await until(lambda: stream.source.gaps and stream.source.gaps[0].end)
+    assert stream.source.gaps[0].end - stream.source.gaps[0].start >= 0.5
+
+
+async def test_a_delete_hangs_up(service):
+    with site({"/": mjpeg(cycle(pictures(2)))}) as camera:
+        threads = set(threading.enumerate())
+        stream = service.streams.create(source=f"http://{camera.host}/")
+        await until(lambda: stream.source.state == "live")
+        service.streams.delete(stream.id)
+        await until(lambda: all("asyncio" in t.name for t in set(threading.enumerate()) - threads))
+
+
+async def test_thumbnails_are_kept_for_what_is_remembered_and_no_more(service):
+    stream = service.streams.create(config={"max_objects": 8, "max_events": 2})
+    await service.append(stream, [list_url(pictures(600, height=56, width=84))], Sampling())
+    progress = stream.recording.progress
+    views = progress.memory.history + progress.memory.recent
+    assert {view.moment.index for view in views} <= progress.thumbnails.keys()
+    assert len(progress.thumbnails) < 100

@@ -1,0 +1,41 @@
+// The conversation about the stream that is on show.
+
+import { answer } from "./api.js";
+import { $, make, say } from "./dom.js";
+
+const HISTORY_CHARACTERS = 3000; // the context has room for about this beside a full memory
+const MOST_TOKENS = 256;
+let turns = [];
+
+export function clearChat() {
+  turns = [];
+  $("messages").replaceChildren();
+}
+
+export async function ask(model, stream, question, signal) {
+  const messages = [...turns.flat(), question].map((text, n) => ({
+    role: n % 2 ? "assistant" : "user",
+    content: [{ type: "text", text }],
+  }));
+  messages[0].content.unshift({ type: "video_url", video_url: { url: stream.url } });
+  const [log, bubble] = [$("messages"), make("p", { className: "assistant" })];
+  const start = performance.now();
+  log.append(make("p", { className: "user" }, question), bubble);
+  log.ariaBusy = true;
+  log.scrollTop = log.scrollHeight;
+  let text = "";
+  try {
+    const request = { model, messages, max_tokens: MOST_TOKENS, temperature: 0 };
+    for await (const piece of answer(request, signal)) {
+      if (!text) say($("ttft"), `${((performance.now() - start) / 1000).toFixed(2)} s`);
+      text += piece;
+      say(bubble, text.trim());
+      log.scrollTop = log.scrollHeight;
+    }
+    turns.push([question, text]);
+    while (turns.flat().join("").length + 50 * turns.length > HISTORY_CHARACTERS) turns.shift();
+  } finally {
+    log.ariaBusy = false;
+    if (!text.trim()) bubble.remove();
+  }
+}

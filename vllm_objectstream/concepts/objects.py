@@ -1,0 +1,49 @@
+"""The object memory: keys from examples, and the fast and slow queries (section 3.2)."""
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from vllm_objectstream.concepts.regions import Region, central, changed_tiles
+from vllm_objectstream.concepts.space import CANVAS, Grid
+from vllm_objectstream.memory.tokens import Box
+
+# Where each copy of an example goes, in eighths of a sheet: left, top, side. Then whether it
+# is mirrored, and how it is squeezed: some models see a wide frame as a square.
+_COPIES = (
+    (0, 0, 4, False, 1.0),
+    (5, 0, 3, True, 1.0),
+    (1, 5, 2, False, 1.0),
+    (4, 4, 4, True, 0.6),
+)
+
+
+def sheet(crop: Image.Image) -> tuple[Image.Image, list[Box]]:
+    """Copies of an example at several sizes, so that one encoding gives a key for each."""
+    canvas, boxes = Image.new("RGB", (CANVAS, CANVAS), "gray"), []
+    for left, top, side, mirrored, squeeze in _COPIES:
+        scale = side * CANVAS / 8 / max(crop.width * squeeze, crop.height)
+        size = max(1, round(crop.width * squeeze * scale)), max(1, round(crop.height * scale))
+        copy = (ImageOps.mirror(crop) if mirrored else crop).resize(size)
+        canvas.paste(copy, (left * CANVAS // 8, top * CANVAS // 8))
+        boxes.append((left / 8, top / 8, left / 8 + size[0] / CANVAS, top / 8 + size[1] / CANVAS))
+    return canvas, boxes
+
+
+def keys(encoded_sheet: Grid, boxes: list[Box]) -> Tensor:
+    """`[copies, width]`."""
+    weights = (central(encoded_sheet.moment, box) for box in boxes)
+    return torch.stack([Region.pool(encoded_sheet, each).feature for each in weights])
+
+
+def queries(grid: Grid, before: Grid | None) -> Tensor:
+    """For the fast query: the tiles that show something unlike all of the unit `before`."""
+    return changed_tiles(grid, 1 - (grid.tokens @ before.tokens.T).amax(1) if before else 1)
+
+
+def examine(grid: Grid, keys: Tensor) -> tuple[Tensor, Region]:
+    """The slow query: find the tokens most like a name, and score them on each of its keys."""
+    centre = normalize(keys.sum(0), dim=0)
+    region = Region.like(grid, centre)
+    return (keys @ region.feature + centre @ region.feature) / 2, region

@@ -1,0 +1,126 @@
+"""Dynamic retrieval (section 3.2): looks for taught names in a video, one unit at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Self
+
+from torch import Tensor
+
+from vllm_objectstream.concepts import actions, objects
+from vllm_objectstream.concepts.catalog import Catalog, Concept
+from vllm_objectstream.concepts.fusion import Match, Matches, merge, resolve
+from vllm_objectstream.concepts.regions import Region
+from vllm_objectstream.concepts.space import Grid
+from vllm_objectstream.memory import Memory, Moment, Unit, View
+from vllm_objectstream.memory_settings import MemorySettings
+
+FAST_SHARE = 0.55  # of the threshold: a tile is cruder than a region, and a code than a key
+STAYING_SHARE = 0.9  # of the threshold, for a name that was in view a unit ago
+
+
+@dataclass(frozen=True, eq=False)
+class Spotter:
+    """An immutable value, as a memory is. With nothing taught, it does nothing."""
+
+    settings: MemorySettings
+    catalog: Catalog = field(default_factory=Catalog)
+    matches: Matches = field(default_factory=dict)
+    in_view: tuple[Match, ...] = ()  # the objects of the newest unit
+    trail: tuple[Unit, ...] = ()  # the newest units
+    newest: Grid | None = None
+
+    def knowing(self, catalog: Catalog, memory: Memory) -> "Spotter":
+        """Catch up with what has been taught or deleted, from all that `memory` holds."""
+        if catalog is self.catalog:
+            return self
+        kept = {
+            name: matches
+            for name, matches in self.matches.items()
+            if name in catalog.concepts
+            and catalog.concepts[name].created == matches[0].concept.created
+        }
+        spotter = Spotter(self.settings, catalog, kept)
+        if spotter._is_idle:
+            return spotter
+        spotter = replace(spotter, matches=merge(kept, spotter._recall(memory)))
+        for unit in memory.recent:
+            spotter = spotter.add(unit)
+        return spotter
+
+    def add(self, unit: Unit) -> Self:
+        if self._is_idle:
+            return self
+        dynamic, moment = self.settings.dynamic_retrieval, unit.moment
+        trail = (*(u for u in self.trail if _same_grid(u.moment, moment)), unit)
+        trail = trail[-(actions.MOST_UNITS if self.catalog.actions else 1) :]
+        if dynamic and self.trail and unit.features is self.trail[-1].features:  # the gate's
+            grid, acted = self.newest, []
+            in_view = [replace(match, first=moment, last=moment) for match in self.in_view]
+        else:
+            grid, before = self._grid(unit), self.newest if dynamic else None
+            in_view = self._objects(grid, before, [match.concept for match in self.in_view])
+            acted = self._actions(grid, before, trail)
+        matches = merge(self.matches, in_view + acted)
+        return replace(self, matches=matches, in_view=tuple(in_view), trail=trail, newest=grid)
+
+    @property
+    def _is_idle(self) -> bool:
+        return not (self.catalog.concepts and (self.catalog.objects or self.catalog.actions))
+
+    @property
+    def _fast_threshold(self) -> float:
+        return FAST_SHARE * self.settings.name_threshold if self.settings.dynamic_retrieval else -1
+
+    def _grid(self, view: View) -> Grid:
+        assert self.catalog.space
+        return self.catalog.space.grid(view)
+
+    def _recall(self, memory: Memory) -> Iterator[Match]:
+        """A tracked thing has its name for each of its visits."""
+        visits = {view.moment: (view, [(view.moment, view.moment)]) for view in memory.history}
+        for thing in memory.things:
+            visits[thing.view.moment] = thing.view, [(v.first, v.last) for v in thing.visits]
+        for view, spans in visits.values():
+            for match in self._objects(self._grid(view), None, ()):
+                yield from (replace(match, first=first, last=last) for first, last in spans)
+
+    def _objects(self, grid: Grid, before: Grid | None, staying: Iterable[Concept]) -> list[Match]:
+        if not (self.settings.name_objects and self.catalog.objects):
+            return []
+        least, queries = self.settings.name_threshold, objects.queries(grid, before)
+        candidates = dict.fromkeys(
+            self.catalog.objects.search(queries, self._fast_threshold), least
+        )
+        candidates |= dict.fromkeys(staying, STAYING_SHARE * least)
+        claims = {c: _claim(c, grid.moment, *objects.examine(grid, _keys(c))) for c in candidates}
+        return resolve([claim for c, claim in claims.items() if claim[0].score >= candidates[c]])
+
+    def _actions(self, newest: Grid, before: Grid | None, trail: tuple[Unit, ...]) -> list[Match]:
+        if not self.settings.name_actions or len(trail) < 2:
+            return []
+        claims, grid, queries = [], cache(self._grid), actions.queries(newest, before)
+        for concept in self.catalog.actions.search(queries, self._fast_threshold):
+            paces = (
+                _claim(
+                    concept, units[0].moment, *actions.examine([*map(grid, units)], _keys(concept))
+                )
+                for units in actions.windows(trail)
+            )
+            claims.append(max(paces, key=lambda claim: claim[0].score))
+        return resolve([c for c in claims if c[0].score >= self.settings.name_threshold])
+
+
+def _keys(concept: Concept) -> Tensor:
+    assert concept.keys is not None
+    return concept.keys.float()
+
+
+def _claim(concept: Concept, first: Moment, scores: Tensor, region: Region) -> tuple[Match, Region]:
+    best = int(scores.argmax())
+    score, description = float(scores[best]), concept.description(best)
+    return Match(concept, first, region.moment, score, region.box, description), region
+
+
+def _same_grid(one: Moment, other: Moment) -> bool:
+    return (one.rows, one.columns) == (other.rows, other.columns)

@@ -1,0 +1,97 @@
+"""All that has been made of a video so far, as one immutable value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from torch import Tensor
+
+from vllm_objectstream.backbones.snapshot import Snapshot
+from vllm_objectstream.concepts import fusion
+from vllm_objectstream.concepts.catalog import Catalog
+from vllm_objectstream.concepts.spotting import Spotter
+from vllm_objectstream.memory import Memory, Retained, Unit
+from vllm_objectstream.streams.cutter import Cut, Cutter
+from vllm_objectstream.streams.thumbnails import Thumbnails, with_unit
+
+NOTE_TOKENS = 384  # for the names of one video
+
+
+@dataclass(frozen=True)
+class Progress:
+    cutter: Cutter
+    memory: Memory
+    names: Spotter
+    thumbnails: Thumbnails | None  # None for a file
+    frames_encoded: int = 0
+    unit: Unit | None = None  # of `cutter.last`
+
+    @cached_property
+    def shown(self) -> Memory:
+        """The memory as a question sees it: with room made for the open unit."""
+        waiting = self.cutter.open
+        return self.memory.make_room(waiting.moment) if waiting else self.memory
+
+    @property
+    def tokens_seen(self) -> int:
+        return self.cutter.tokens + self._tokens_waiting
+
+    @property
+    def tokens_retained(self) -> int:
+        return self.shown.retained.tokens + self._tokens_waiting
+
+    def knowing(self, catalog: Catalog) -> Self:
+        names = self.names.knowing(catalog, self.memory)
+        return self if names is self.names else replace(self, names=names)
+
+    def add(self, cut: Cut, features: Tensor | None, catalog: Catalog) -> Self:
+        """`features` is None for a unit that has not changed."""
+        unit = self.unit_of(cut, features)
+        memory, names = self.memory.add(unit), self.knowing(catalog).names.add(unit)
+        held = self.thumbnails
+        return replace(
+            self,
+            memory=memory,
+            names=names,
+            thumbnails=None if held is None else with_unit(held, cut, memory, names),
+            frames_encoded=self.frames_encoded + cut.frames * cut.changed,
+            unit=unit,
+        )
+
+    def unit_of(self, cut: Cut, features: Tensor | None) -> Unit:
+        if features is None:
+            assert self.unit
+            features = self.unit.features
+        return Unit(cut.moment, features)
+
+    def lay_out(self, waiting: Unit | None) -> Snapshot:
+        """The memory, and the open unit."""
+        retained, names = self.shown.retained, self.names
+        if waiting:
+            retained = replace(retained, recent=(*retained.recent, waiting))
+            names = names.add(waiting)
+        return self._lay_out(retained, names, self.cutter.origin, names.trail[-1:])
+
+    def lay_out_only(self, units: Sequence[Unit]) -> Snapshot:
+        """Some units, with no history."""
+        return self._lay_out(
+            Retained((), tuple(units), 0), self.names, units[0].moment.start, units
+        )
+
+    def _lay_out(
+        self, retained: Retained, names: Spotter, since: float, newest: Sequence[Unit]
+    ) -> Snapshot:
+        backbone, origin = self.cutter.backbone, self.cutter.origin
+        notes: list[int] = []
+        if names.matches and newest:
+            for line in fusion.lines(names.matches, origin, since, newest[-1].moment):
+                ids = backbone.plain_ids(line if notes else fusion.HEADING + line)
+                if notes and len(notes) + len(ids) > NOTE_TOKENS:
+                    break
+                notes += ids
+        return replace(backbone.layout(retained, origin), note_ids=notes)
+
+    @property
+    def _tokens_waiting(self) -> int:
+        return self.cutter.open.moment.size if self.cutter.open else 0
