@@ -41,7 +41,7 @@ class MemorySettings:
     name_objects: bool = True
     name_actions: bool = True
     dynamic_retrieval: bool = True
-    name_threshold: float = bounded(0.68, gt=0, le=1)
+    name_threshold: float = bounded(0.72, gt=0, le=1)
 
     def __post_init__(self) -> None:
         if not (self.object_memory or self.temporal_residuals or self.recent_window):

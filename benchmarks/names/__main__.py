@@ -25,18 +25,21 @@ def counts(outcomes: list[Outcome]) -> dict[str, str]:
     def share(marks: list[bool]) -> str:
         return f"{sum(marks)} of {len(marks)}"
 
-    def of(kind: str, field: str) -> str:
-        return share([getattr(outcome, field) for outcome in outcomes if outcome.kind == kind])
+    def of(field: str, *kinds: str) -> str:
+        return share([getattr(outcome, field) for outcome in outcomes if outcome.kind in kinds])
 
     answers = [answer for outcome in outcomes for answer in outcome.answers]
     return {
-        "Objects named rightly": of("object", "named"),
-        "Objects given a wrong name": of("object", "misnamed"),
-        "Strangers given a name": of("stranger", "misnamed"),
-        "Actions named rightly": of("action", "named"),
-        "Actions given a wrong name": of("action", "misnamed"),
-        "Reversed clips given a name": of("reversed", "misnamed"),
-        "Actors at rest given a name": of("at rest", "misnamed"),
+        "Objects named rightly": of("named", "object"),
+        "Objects taught from one loose box, named rightly": of("named", "local"),
+        "Taught objects given another's name": of("wrong_object", "object", "local"),
+        "Objects never taught, given a name": of("wrong_object", "stranger"),
+        "Actors given an object's name": of("wrong_object", "action", "at rest"),
+        "Actions named rightly": of("named", "action"),
+        "Actions given another's name": of("wrong_action", "action"),
+        "Reversed clips given an action's name": of("wrong_action", "reversed"),
+        "Actors at rest given an action's name": of("wrong_action", "at rest"),
+        "Passing objects given an action's name": of("wrong_action", "object", "stranger"),
     } | {
         f"Right answers: {kind}": share([right for k, right in answers if k == kind])
         for kind in dict(answers)

@@ -12,6 +12,7 @@ from benchmarks.recall.scenes import HALVES, SIDE, scene
 from benchmarks.recall.things import NAMES, sprite
 
 ENROLLED = 32
+LOCALS = 8  # each taught from one loose box on the test footage itself, as the page does
 EXAMPLES = 3
 STAGES = 4  # seconds that an example of an action lasts
 TEXTURES = ("brick", "grass", "gravel", "moon", "hubble_deep_field", "immunohistochemistry")
@@ -55,7 +56,8 @@ class Studio:
         words = ["".join(p).title() for p in product(*[("zo", "ki", "mu", "va", "ren")] * 3)]
         self.rng.shuffle(words)
         self.objects = {words.pop(): thing for thing in things[:ENROLLED]}
-        self.strangers = things[ENROLLED:] + NAMES[1 - parity :: 2][:ENROLLED]
+        self.locals = {words.pop(): thing for thing in things[ENROLLED : ENROLLED + LOCALS]}
+        self.strangers = things[ENROLLED + LOCALS :] + NAMES[1 - parity :: 2][:ENROLLED]
         self.actions = {words.pop(): action for action in actions}
         textures = (Image.fromarray(getattr(data, name)()) for name in TEXTURES)
         self._textures = [texture.convert("RGB").resize((SIDE, SIDE)) for texture in textures]

@@ -6,6 +6,8 @@ from benchmarks.harness.server import Server
 from benchmarks.harness.video import image_url, list_url
 from benchmarks.names.scenes import EXAMPLES, STAGES, Studio
 
+LOOSE = 0.1  # of the frame, on each side
+
 
 def teach(server: Server, studio: Studio) -> None:
     def post(name: str, kind: str, examples: list[object]) -> None:
@@ -19,6 +21,10 @@ def teach(server: Server, studio: Studio) -> None:
         post(
             name, "object", [{"url": image_url(np.array(s.frames[0])), "box": s.box} for s in shots]
         )
+    for name, thing in studio.locals.items():
+        shot = studio.shoot(studio.footage(1), (thing,), range(128, 257))
+        box = np.add(shot.box, [-LOOSE, -LOOSE, LOOSE, LOOSE]).clip(0, 1).tolist()
+        post(name, "object", [{"url": image_url(np.array(shot.frames[0])), "box": box}])
     for name, (looks, motion) in studio.actions.items():
         shots = [
             studio.shoot(studio.texture(STAGES), looks, range(150, 230), motion)

@@ -26,8 +26,9 @@ class Trial:
 @dataclass(frozen=True)
 class Outcome:
     kind: str
-    named: bool  # it got its name, and no other
-    misnamed: bool
+    named: bool  # it got its name
+    wrong_object: bool  # it got that of another object
+    wrong_action: bool
     answers: list[tuple[str, bool]]
 
 
@@ -47,6 +48,7 @@ def trials(studio: Studio) -> list[Trial]:
         called = question("name of an object", f"What is the {thing} called?", name, names)
         made.append(Trial("object", name, passing(thing), (called,)))
         made.append(Trial("object", name, passing(thing)))
+    made += [Trial("local", n, passing(thing)) for n, thing in studio.locals.items() for _ in "12"]
     made += [Trial("stranger", None, passing(thing)) for thing in studio.strangers for _ in "12"]
 
     for name, (looks, motion) in studio.actions.items():
@@ -65,10 +67,11 @@ def run(server: Server, trial: Trial, config: dict[str, Any]) -> Outcome:
     stream = server.http.post("/v1/streams", json={"config": config}).raise_for_status().json()
     path, clip = f"/v1/streams/{stream['id']}", list_url(map(np.array, trial.frames))
     server.http.post(f"{path}/frames", json={"video_url": clip}).raise_for_status()
-    given = {match["name"] for match in server.http.get(f"{path}/memory").json()["concepts"]}
+    given = {m["name"]: m["kind"] for m in server.http.get(f"{path}/memory").json()["concepts"]}
+    wrong = {kind for name, kind in given.items() if name != trial.name}
     answers = [
         (q.kind, choose(server, [user(video(stream["url"]), q.text)])[0] == q.answer)
         for q in trial.questions
     ]
     server.http.delete(path)
-    return Outcome(trial.kind, given == {trial.name}, bool(given - {trial.name}), answers)
+    return Outcome(trial.kind, trial.name in given, "object" in wrong, "action" in wrong, answers)

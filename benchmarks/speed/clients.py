@@ -51,9 +51,11 @@ class Client:
 
 
 class Plugin(Client):
-    def __init__(self, server: Server, feed: Feed) -> None:
+    def __init__(self, server: Server, feed: Feed, config: dict[str, Any] | None = None) -> None:
         super().__init__(server, feed)
-        self.stream = server.http.post("/v1/streams", json={}).raise_for_status().json()
+        self.stream = (
+            server.http.post("/v1/streams", json={"config": config}).raise_for_status().json()
+        )
         self._path = f"/v1/streams/{self.stream['id']}"
 
     def see(self, frames: int = 1) -> None:

@@ -101,6 +101,14 @@ def _the_rest(results: Results) -> str:
         "`vllm bench serve`: completed, failed": "{completed}, {failed}".format(**bench),
         "`vllm bench serve`: requests/s": f"{bench['request_throughput']:.2f}",
     }
+    alone |= {
+        f"CPU time for a frame by {way} (ms)": f"{1000 * seconds:.0f}"
+        for way, seconds in results["transports"].items()
+    }
+    alone |= {
+        f"Ingest per frame, {case} (ms)": f"{1000 * seconds:.1f}"
+        for case, seconds in results["names"].items()
+    }
     lines += [[name, value, "", ""] for name, value in alone.items()]
     return table(["Measure", OURS, "Rival", "Rival over ours"], lines)
 

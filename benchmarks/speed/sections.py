@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness.server import PLUGIN, VLLM, Server, serve
+from benchmarks.harness.server import VLLM, Server, configured, serve
 from benchmarks.harness.timing import Answer, ask
 from benchmarks.harness.video import Pixels, user, video, write_video
-from benchmarks.speed import clients, decoding, measure
+from benchmarks.speed import clients, decoding, measure, names, transports
 from benchmarks.speed.clients import CLIP_SECONDS, AppendOnly, Client, Feed, Plugin, question
 from benchmarks.speed.feeds import HEIGHT, WIDTH, Feeds
 from benchmarks.speed.measure import ANSWER_TOKENS, Times
@@ -40,7 +40,7 @@ class Bench:
 
     @cached_property
     def plugin(self) -> Server:
-        return self._warmed(self.stack.enter_context(self._serve(*PLUGIN)))
+        return self._warmed(self.stack.enter_context(self._serve_plugin()))
 
     @cached_property
     def stock(self) -> Server:
@@ -187,6 +187,22 @@ class Bench:
                 client.catch_up(client.frames + 2)
         return figures | {"objects": self.questions}
 
+    def transports(self) -> Figures:
+        """The server's CPU seconds for each frame of a camera, by how it gets there."""
+        return transports.costs(self.plugin, self._feed, self.questions, self.repeats)
+
+    def names(self) -> Figures:
+        """Ingest beside a very large catalog of names, and beside none."""
+        state = self.scratch / "state"
+        self._stop_stock()
+        return names.costs(
+            self.plugin,
+            partial(self._serve_plugin, state_dir=state),
+            state,
+            self._feed,
+            self.repeats,
+        )
+
     def vllm_bench(self) -> Figures:
         """vLLM's own load generator, asking about one stream."""
         with closing(Plugin(self.plugin, self._feed())) as client:
@@ -237,17 +253,24 @@ class Bench:
     def _serve(self, *flags: str) -> AbstractContextManager[Server]:
         return serve(self.model, "--allowed-local-media-path", str(self.scratch), *flags)
 
+    def _serve_plugin(self, **settings: Any) -> AbstractContextManager[Server]:
+        return self._serve(*configured(allowed_sources=["127.0.0.1"], **settings))
+
     def _serve_stock(self, *flags: str) -> AbstractContextManager[Server]:
         """By default, stock vLLM cuts a video to 32 frames, or refuses one this long."""
         step = ("--max-num-batched-tokens", str(max(2048, self._tokens(self.frames) + 1024)))
         return self._serve(*step, "--media-io-kwargs", '{"video": {"num_frames": -1}}', *flags)
 
     def _serve_evs(self, prompt_tokens: int, frames: int) -> AbstractContextManager[Server]:
-        self._stock_stack.close()  # three servers need more than 24 GiB
-        vars(self).pop("stock", None)
+        self._stop_stock()
         text = ask(self.plugin, [user(question())]).prompt_tokens
         rate = max(0.001, 1 - (prompt_tokens - text) / self._tokens(frames))
         return self._serve_stock("--video-pruning-rate", f"{rate:.5f}")
+
+    def _stop_stock(self) -> None:
+        """Three servers need more than 24 GiB."""
+        self._stock_stack.close()
+        vars(self).pop("stock", None)
 
     def _tokens(self, frames: int) -> int:
         return frames // 2 * (WIDTH // 28) * (HEIGHT // 28)
@@ -261,6 +284,13 @@ SECTIONS: dict[str, Callable[[Bench], Figures]] = {
     section.__name__: section
     for section in (
         *(Bench.live, Bench.last_four, Bench.saturation, Bench.whole_video, Bench.files),
-        *(Bench.neighbours, Bench.gate, Bench.vllm_bench, Bench.decoders),
+        *(
+            Bench.neighbours,
+            Bench.gate,
+            Bench.transports,
+            Bench.names,
+            Bench.vllm_bench,
+            Bench.decoders,
+        ),
     )
 }

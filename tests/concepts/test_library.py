@@ -83,7 +83,7 @@ async def test_more_examples_add_up_and_a_repeat_adds_nothing(service, engine):
         "a", "object", [Example(ONE.content, "image", ONE.box), TWO]
     )
     assert (concept.descriptions, len(concept.keys)) == (("look 1", "look 2"), 8)
-    assert engine.units == encoded + 1
+    assert engine.units == encoded + 2  # its sheet, and what is around its box
 
 
 async def test_a_failure_changes_nothing(service, tmp_path, monkeypatch):

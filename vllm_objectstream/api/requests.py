@@ -59,7 +59,7 @@ class PushFrames(_Body):
 class CreateWatch(_Body):
     question: str = Field(max_length=500, pattern=r"\S")
     debounce_seconds: float = Field(1, ge=0, le=86_400)
-    min_change: float = Field(0.5, ge=0)
+    min_change: float = Field(1, ge=0)
     frames: int = Field(1, ge=1, le=16)
 
 

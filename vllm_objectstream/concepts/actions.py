@@ -5,8 +5,8 @@ feature followed by its pose. The change from stage to stage is zero at rest, an
 other way when the action is reversed.
 """
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -14,15 +14,14 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from vllm_objectstream.concepts.regions import CHANGED, WHOLE, Region, changed_tiles, inside
 from vllm_objectstream.concepts.space import Grid
+from vllm_objectstream.memory import Moment, Unit
 from vllm_objectstream.memory.saliency import saliency
 from vllm_objectstream.memory.tokens import Box
-
-T = TypeVar("T")
 
 POSE = 3  # numbers
 POSE_WEIGHT = 6  # moving a sixth of the frame weighs about as much as turning into something else
 LENIENCE = 0.1  # a difference of two features is noisier than either
-MOST_UNITS = 10  # that an action may last
+PACES = (2, 3, 4, 5, 7, 10)  # the numbers of units that an action is tried over
 
 
 def is_moving(units: Sequence[Grid]) -> bool:
@@ -55,27 +54,28 @@ def queries(grid: Grid, before: Grid | None) -> Tensor:
     return changed_tiles(grid, _difference(grid, before) if before else 1)
 
 
-def windows(trail: Sequence[T]) -> list[tuple[T, T, T]]:
-    """The stages of an action that ends now, for each pace at which it may have been done."""
-    paces = (units for units in (2, 3, 4, 5, 7, MOST_UNITS) if units <= len(trail))
-    return [(trail[-units], trail[units // 2 - units], trail[-1]) for units in paces]
+def examine(
+    trail: Sequence[Unit], grid: Callable[[Unit], Grid], examples: Tensor, least: float
+) -> Iterator[tuple[Moment, Tensor, Region]]:
+    """The slow query, for an action that ends now, at each pace that could score `least`.
 
-
-def examine(stages: Sequence[Grid], examples: Tensor) -> tuple[Tensor, Region]:
-    """The slow query: find the actor in each stage, and score it on each of `examples`."""
-    looks = normalize(examples[..., :-POSE].sum(0), dim=-1)
+    Gives when it began, its score on each of `examples`, and where it ended.
+    """
+    usual = normalize(examples[..., :-POSE].sum(0), dim=-1)
+    looks = normalize(examples[..., :-POSE] + usual, dim=-1)
+    theirs = _change(torch.cat([looks, examples[..., -POSE:]], -1))
     # One key for all stages. With a key for each, even a still actor would seem to change.
-    regions = [Region.like(stage, looks.sum(0)) for stage in stages]
-    seen = _stack(regions)
-    examples = torch.cat(
-        [normalize(examples[..., :-POSE] + looks, dim=-1), examples[..., -POSE:]], -1
-    )
-    alike = (seen * examples)[:, ::2, :-POSE].sum(-1).amin(1)
-    ours, theirs = _change(seen), _change(examples)
-    enough = (2 * ours.norm() / theirs.norm(dim=1)).clamp(max=1)
-    return torch.minimum(alike, cosine_similarity(ours[None], theirs) * enough + LENIENCE), regions[
-        -1
-    ]
+    actor = cache(lambda unit: Region.like(grid(unit), usual.sum(0)))
+    ends_alike = looks[:, -1] @ actor(trail[-1]).feature
+    for units in PACES:
+        if units > len(trail) or ends_alike.max() < least:
+            return
+        alike = torch.minimum(ends_alike, looks[:, 0] @ actor(trail[-units]).feature)
+        if alike.max() >= least:
+            ours = _change(_stack([actor(trail[n]) for n in (-units, units // 2 - units, -1)]))
+            enough = (2 * ours.norm() / theirs.norm(dim=1)).clamp(max=1)
+            agrees = cosine_similarity(ours[None], theirs) * enough + LENIENCE
+            yield trail[-units].moment, torch.minimum(alike, agrees), actor(trail[-1])
 
 
 def _stack(regions: Sequence[Region]) -> Tensor:

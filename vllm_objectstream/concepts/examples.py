@@ -61,8 +61,10 @@ class KeyMaker:
         return (await (self._object if kind == "object" else self._action)(example)).half()
 
     async def _object(self, example: Example) -> Tensor:
-        sheet, boxes = await asyncio.to_thread(lambda: objects.sheet(self._crop(example)))
-        return objects.keys((await self.space()).grid(await self._encode([sheet])), boxes)
+        images, boxes = await asyncio.to_thread(self._images, example)
+        grid, units = (await self.space()).grid, (self._encode([image]) for image in images)
+        sheet, *around = map(grid, await asyncio.gather(*units))
+        return objects.keys(sheet, boxes, *around)
 
     async def _action(self, example: Example) -> Tensor:
         frames, size = await asyncio.to_thread(self._frames, example), self._unit_frames
@@ -76,10 +78,12 @@ class KeyMaker:
             )
         return actions.describe(stages, example.box)[None]
 
-    def _crop(self, example: Example) -> Image.Image:
+    def _images(self, example: Example) -> tuple[list[Image.Image], list[Box]]:
         image = Image.fromarray(decode_image(BytesIO(example.content), 0, self._settings).pixels)
         left, top, right, bottom = np.multiply(example.box, image.size * 2)
-        return image.crop((floor(left), floor(top), ceil(right), ceil(bottom)))
+        box = floor(left), floor(top), ceil(right), ceil(bottom)
+        sheet, boxes = objects.sheet(image.crop(box))
+        return [sheet] if example.box == WHOLE else [sheet, objects.surroundings(image, box)], boxes
 
     def _frames(self, example: Example) -> list[Image.Image]:
         how = Sampling(num_frames=CLIP_FRAMES), 1, self._settings

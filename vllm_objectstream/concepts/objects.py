@@ -31,10 +31,24 @@ def sheet(crop: Image.Image) -> tuple[Image.Image, list[Box]]:
     return canvas, boxes
 
 
-def keys(encoded_sheet: Grid, boxes: list[Box]) -> Tensor:
-    """`[copies, width]`."""
-    weights = (central(encoded_sheet.moment, box) for box in boxes)
-    return torch.stack([Region.pool(encoded_sheet, each).feature for each in weights])
+def surroundings(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
+    """An example, less what is in a box of pixels."""
+    rest = image.copy()
+    rest.paste("gray", box)
+    return rest.resize((CANVAS, CANVAS))
+
+
+def keys(encoded_sheet: Grid, boxes: list[Box], around: Grid | None = None) -> Tensor:
+    """`[copies, width]`. What is also around the box is background, and counts for little."""
+    own = (1 - (encoded_sheet.tokens @ around.tokens.T).amax(1)).clamp(min=1e-3) if around else 1
+    weights = (own**4 * central(encoded_sheet.moment, box) for box in boxes)
+    made = torch.stack([Region.pool(encoded_sheet, each).feature for each in weights])
+    if around is None:
+        return made
+    # Each token has some of the whole picture in it. Only half is taken out, since a box may
+    # have left some of the object outside.
+    backdrop = normalize((made @ around.tokens.T).clamp(min=0) ** 4 @ around.tokens, dim=1)
+    return normalize(made - (made * backdrop).sum(1, keepdim=True) * backdrop / 2, dim=1)
 
 
 def queries(grid: Grid, before: Grid | None) -> Tensor:

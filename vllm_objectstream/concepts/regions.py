@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import Self
 
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from vllm_objectstream.concepts.space import Grid
 from vllm_objectstream.memory import Moment
+from vllm_objectstream.memory.discovery import peak
 from vllm_objectstream.memory.tokens import Box
 
 WHOLE: Box = (0, 0, 1, 1)
@@ -32,12 +32,7 @@ class Region:
 
     @classmethod
     def peak(cls, grid: Grid, scores: Tensor) -> Self:
-        """Of the patches that score above half of the best, the heaviest."""
-        excess = scores - scores.max() / 2
-        labels, _ = ndimage.label((excess >= 0).view(grid.moment.rows, -1).numpy())
-        patches = torch.from_numpy(labels).flatten()
-        excess = excess.clamp(min=0) + 1e-9 * (patches > 0)
-        return cls.pool(grid, excess * (patches == patches.bincount(excess).argmax()))
+        return cls.pool(grid, peak(scores, grid.moment))
 
     @classmethod
     def like(cls, grid: Grid, key: Tensor) -> Self:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
+from heapq import nlargest
 from typing import Self
 
 from torch import Tensor
@@ -53,7 +54,7 @@ class Spotter:
             return self
         dynamic, moment = self.settings.dynamic_retrieval, unit.moment
         trail = (*(u for u in self.trail if _same_grid(u.moment, moment)), unit)
-        trail = trail[-(actions.MOST_UNITS if self.catalog.actions else 1) :]
+        trail = trail[-(actions.PACES[-1] if self.catalog.actions else 1) :]
         if dynamic and self.trail and unit.features is self.trail[-1].features:  # the gate's
             grid, acted = self.newest, []
             in_view = [replace(match, first=moment, last=moment) for match in self.in_view]
@@ -97,18 +98,15 @@ class Spotter:
         return resolve([claim for c, claim in claims.items() if claim[0].score >= candidates[c]])
 
     def _actions(self, newest: Grid, before: Grid | None, trail: tuple[Unit, ...]) -> list[Match]:
-        if not self.settings.name_actions or len(trail) < 2:
+        if not self.settings.name_actions or len(trail) < actions.PACES[0]:
             return []
-        claims, grid, queries = [], cache(self._grid), actions.queries(newest, before)
+        claims, least = [], self.settings.name_threshold
+        grid = cache(lambda unit: newest if unit is trail[-1] else self._grid(unit))
+        queries = actions.queries(newest, before)
         for concept in self.catalog.actions.search(queries, self._fast_threshold):
-            paces = (
-                _claim(
-                    concept, units[0].moment, *actions.examine([*map(grid, units)], _keys(concept))
-                )
-                for units in actions.windows(trail)
-            )
-            claims.append(max(paces, key=lambda claim: claim[0].score))
-        return resolve([c for c in claims if c[0].score >= self.settings.name_threshold])
+            paces = actions.examine(trail, grid, _keys(concept), least)
+            claims += nlargest(1, (_claim(concept, *p) for p in paces), lambda c: c[0].score)
+        return resolve([claim for claim in claims if claim[0].score >= least])
 
 
 def _keys(concept: Concept) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from vllm_objectstream.memory.saliency import active, saliency
-from vllm_objectstream.memory.tokens import Unit
+from vllm_objectstream.memory.tokens import Moment, Unit
 from vllm_objectstream.memory_settings import MemorySettings
 
 
@@ -35,3 +35,12 @@ def discover(unit: Unit, settings: MemorySettings) -> list[Candidate]:
         Candidate(unit, member.nonzero()[:, 0].tolist(), scores[member].tolist(), feature.clone())
         for member, feature in zip(members, pooled, strict=True)
     ]
+
+
+def peak(scores: Tensor, moment: Moment) -> Tensor:
+    """Weights for one component: the heaviest of those that score over half of the best."""
+    excess = scores - scores.max() / 2
+    labels, _ = ndimage.label((excess >= 0).view(moment.rows, -1).numpy())
+    components = torch.from_numpy(labels).flatten()
+    excess = excess.clamp(min=0) + 1e-9 * (components > 0)
+    return excess * (components == components.bincount(excess).argmax())

@@ -15,7 +15,7 @@ import torch
 
 from vllm_objectstream.memory.novelty import Familiar, project
 from vllm_objectstream.memory.paper import PaperMemory
-from vllm_objectstream.memory.things import Thing
+from vllm_objectstream.memory.things import Thing, follow
 from vllm_objectstream.memory.tokens import Moment, Unit, View
 
 MOST_VIEWS = 128  # past this, a larger budget buys larger views
@@ -59,7 +59,7 @@ class GalleryMemory(PaperMemory):
             return memory
         keys = project(unit.features)
         familiar, novelty = self.familiar.observe(keys)
-        known = [thing.follow(unit.moment, keys) for thing in self.gallery]
+        known = follow(self.gallery, unit.moment, keys)
         side = isqrt(max(self.settings.view_tokens, room // MOST_VIEWS))
         # The least novel goes, however old the others are. The earlier wins a tie.
         ranked = sorted(

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from vllm_objectstream.memory.discovery import peak
 from vllm_objectstream.memory.tokens import Box, Moment, Unit, View
 
 COVERED = 0.9  # a view is the smallest block with this share of the largest block's novelty
@@ -34,6 +35,7 @@ class Thing:
     keys: Tensor  # [n, width] of its core, as `Familiar` projects them
     novelty: float  # of its core, when it came
     core: Tensor  # [n, 2], across and down as fractions of the frame, when it came
+    outline: Box  # closely around it, when it came
     visits: tuple[Visit, ...]  # the first, and the latest
     shift: tuple[float, float] = (0, 0)  # how far it had moved when last seen
 
@@ -43,12 +45,8 @@ class Thing:
 
     @property
     def box(self) -> Box:
-        """Its view's box, moved to where it was last seen."""
-        came = self.view.moment.box(self.view.cells)
-        left, top, right, bottom = (
-            min(max(edge + way, 0), 1) for edge, way in zip(came, self.shift * 2, strict=True)
-        )
-        return left, top, right, bottom
+        """Where it was last seen."""
+        return self._moved(self.outline)
 
     @classmethod
     def find(
@@ -62,27 +60,45 @@ class Thing:
         tracks = (thing.track for thing in known if thing._stays_at(moment, places))
         view = View(moment, tuple(block.tolist()), unit.features[block])
         visits = (Visit(moment, moment),)
+        rise = torch.zeros(moment.size).index_copy_(0, block, novelty[block] - novelty.median())
+        outline = moment.box(peak(rise.clamp(min=0), moment).nonzero()[:, 0].tolist())
         score = float(novelty[core].mean())
-        return cls(next(tracks, moment.index), view, keys[core], score, places, visits)
+        return cls(next(tracks, moment.index), view, keys[core], score, places, outline, visits)
 
-    def follow(self, moment: Moment, keys: Tensor) -> Self:
-        nearest = (self.keys @ keys.T).max(1)
-        if 1 - float(nearest.values.mean()) >= (1 - PRESENT) * self.novelty:
-            return self
+    def _seen(self, moment: Moment, cells: Tensor) -> Self:
         *earlier, latest = self.visits
         if latest.last.index == moment.index - 1:
             visits = (*earlier, Visit(latest.first, moment))
         else:
             visits = (self.visits[0], *self.visits[1:][2 - VISITS_HELD :], Visit(moment, moment))
-        across, down = (moment.places[nearest.indices] - self.core).median(0).values.tolist()
+        across, down = (moment.places[cells] - self.core).median(0).values.tolist()
         return replace(self, visits=visits, shift=(across, down))
+
+    def _moved(self, box: Box) -> Box:
+        left, top, right, bottom = (
+            min(max(edge + way, 0), 1) for edge, way in zip(box, self.shift * 2, strict=True)
+        )
+        return left, top, right, bottom
 
     def _stays_at(self, moment: Moment, places: Tensor) -> bool:
         visit = self.visits[-1]
         if not visit.first.index < visit.last.index == moment.index:
             return False
-        near, far = torch.tensor(self.box).view(2, 2)
+        near, far = torch.tensor(self._moved(self.view.moment.box(self.view.cells))).view(2, 2)
         return bool(2 * ((near < places) & (places < far)).all(1).sum() > len(places))
+
+
+def follow(things: Sequence[Thing], moment: Moment, keys: Tensor) -> list[Thing]:
+    """Note which of `things` a unit shows, and where."""
+    if not things:
+        return []
+    sizes = [len(thing.keys) for thing in things]
+    cosines, cells = (torch.cat([thing.keys for thing in things]) @ keys.T).max(1)
+    unexplained = 1 - torch.segment_reduce(cosines, "mean", lengths=torch.tensor(sizes))
+    return [
+        thing._seen(moment, at) if rest < (1 - PRESENT) * thing.novelty else thing
+        for thing, rest, at in zip(things, unexplained.tolist(), cells.split(sizes), strict=True)
+    ]
 
 
 def _fitted_block(novelty: Tensor, moment: Moment, usual_side: int) -> Tensor:

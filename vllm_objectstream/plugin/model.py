@@ -16,7 +16,8 @@ from vllm_objectstream.plugin.engine import VllmEngine
 from vllm_objectstream.streams.conversation import Message
 from vllm_objectstream.streams.watches import Judge
 
-YES_OR_NO = " Answer yes or no."
+# Told to "answer yes or no", SmolVLM2 leans to yes, and finds a person in an empty room.
+ONE_WORD = "\nAnswer the question using a single word or phrase."
 
 
 class VllmModel:
@@ -47,7 +48,7 @@ class VllmModel:
         _, [prompt] = _checked(await self._state.online_renderer.render_chat(request))
         place, second = prompts.find_markers(prompt, backbone, 2)
         ids, rim = list(prompt["prompt_token_ids"]), backbone.marker_rim
-        ids[second - rim : second + rim + 1] = backbone.plain_ids(question + YES_OR_NO)
+        ids[second - rim : second + rim + 1] = backbone.plain_ids(question + ONE_WORD)
         prompt = self._state.objectstream.salted(prompt | {"prompt_token_ids": ids})
 
         async def judge(snapshot: Snapshot) -> bool:

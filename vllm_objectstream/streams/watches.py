@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from uuid import uuid4
 
 from vllm_objectstream.backbones.snapshot import Snapshot
@@ -41,21 +42,24 @@ class Watch:
     error: str | None = None
     seconds: float | None = None  # how far into the stream it has got
     _shown: tuple[Unit, ...] = ()
-    _checked: tuple[tuple[Unit, ...], bool] | None = (
-        None  # what was last asked about, and the reply
-    )
+    _checked: tuple[Unit, ...] = ()  # what the model was last shown
+    _reply: bool = False
+    _unsettled: bool = False
     _doubted_from: float | None = None  # when the reply began to differ from `answer`
 
     async def see(self, unit: Unit, recording: Recording) -> None:
         if self._shown:
             self.skipped += unit.moment.index - self._shown[-1].moment.index - 1
         self._shown = (*self._shown, unit)[-self.units :]
-        if not self._checked or await asyncio.to_thread(self._has_changed, self._checked[0]):
+        change = await asyncio.to_thread(self._change)
+        # A frame in which something is just leaving is hard to judge, so the next is checked too.
+        if change is not None and (change >= self.min_change or self._unsettled):
             snapshot = await asyncio.to_thread(recording.progress.lay_out_only, self._shown)
-            self._checked = self._shown, await self.judge(snapshot)
+            self._reply = await self.judge(snapshot)
+            self._checked, self._unsettled = self._shown, self.min_change <= change < inf
             self.checks += 1
             metrics.WATCH_CHECKS.inc()
-        reply, moment = self._checked[1], unit.moment
+        reply, moment = self._reply, unit.moment
         self.seconds, self.error = moment.end, None
         if reply == self.answer:
             self._doubted_from = None
@@ -68,11 +72,12 @@ class Watch:
             self.events.add(self.id, self.question, reply, self.answer, since)
             self.answer, self.since, self._doubted_from = reply, since, None
 
-    def _has_changed(self, checked: tuple[Unit, ...]) -> bool:
-        """Measured from the last check, so that a slow change adds up."""
-        pairs = zip(checked[::-1], self._shown[::-1], strict=False)
-        changes = [contrast(a, b) for a, b in pairs if a.features is not b.features]
-        return bool(changes) and (self._doubted_from is not None or max(changes) >= self.min_change)
+    def _change(self) -> float | None:
+        """Since the last check, so that a slow one adds up. None if the pictures are the same."""
+        if not self._checked:
+            return inf
+        pairs = zip(self._checked[::-1], self._shown[::-1], strict=False)
+        return max((contrast(a, b) for a, b in pairs if a.features is not b.features), default=None)
 
 
 class Watches:
