@@ -3,6 +3,7 @@ import pytest
 from tests.evaluation.samples import OPTIONS, ovo, streaming
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.evaluation import BENCHMARKS
+from vllm_objectstream.evaluation.results import Results
 
 QUESTIONS = [("Action Perception", 7, "01:02:03", "C"), ("Counting", 8, "08:01", "A")]
 
@@ -74,3 +75,10 @@ def test_a_fault_is_named_with_its_place(files, kind, old, new, cause):
     path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
     with pytest.raises(ObjectStreamError, match=cause):
         read(path)
+
+
+def test_results_open_after_the_server_has_gained_a_setting(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"settings": {"fps": 1}}\n')
+    assert Results(path, {"fps": 1, "name_threshold": 0.72}).replies == {}
+    with pytest.raises(ObjectStreamError, match="fps was 1"):
+        Results(path, {"fps": 2, "name_threshold": 0.72})

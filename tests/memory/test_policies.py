@@ -145,6 +145,16 @@ def test_a_thing_that_keeps_coming_keeps_its_first_and_latest_visits():
     assert [visit.first.start for visit in visits] == [20, *range(46, 60, 2)]
 
 
+def test_what_comes_in_front_of_a_thing_that_stays_is_a_thing_of_its_own():
+    video = list(units(60, rows=8, columns=8, kinds=3, width=64))
+    stays, comes = torch.randn(2, 4, 4, 64, generator=torch.Generator().manual_seed(0))
+    for unit in video[20:]:
+        unit.features.view(8, 8, 64)[2:6, 2:6] = stays
+    video[40].features.view(8, 8, 64)[4:6, 2:6] = comes[:2]
+    tracks = {t.view.moment.index: t.track for t in fed(new("objectstream"), video).things}
+    assert (tracks[20], tracks[40]) == (20, 40)
+
+
 def test_a_view_is_as_large_as_its_thing():
     assert len(visited([30], side=2).view.cells) == 9 < len(visited([30], side=5).view.cells)
 

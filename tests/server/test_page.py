@@ -89,6 +89,21 @@ def test_markup_is_only_shown(page, server):
     expect(page.locator("#streams option").last).to_have_text(MARKUP)
 
 
+def test_a_drawn_box_is_what_is_taught(page, server):
+    page.locator("#streams").select_option(Remote(server, pictures(2)).id)
+    expect(page.locator("#picture")).to_be_visible()
+    x, y, width, height = page.locator("#boxes").bounding_box().values()
+    page.mouse.move(x + 0.75 * width, y + 0.5 * height)
+    page.mouse.down()
+    page.mouse.move(x + 0.25 * width, y + 0.1 * height)
+    page.mouse.up()
+    with page.expect_response(lambda reply: reply.request.method == "POST") as taught:
+        page.keyboard.type("drawn\n")
+    [example] = taught.value.request.post_data_json["examples"]
+    assert example["box"] == pytest.approx([0.25, 0.1, 0.75, 0.5], abs=0.01)
+    server.http.delete("/v1/concepts/drawn").raise_for_status()
+
+
 def test_a_file_at_phone_width(page, tmp_path):
     page.set_viewport_size({"width": 340, "height": 700})
     (bad := tmp_path / "bad.mp4").write_text("words" * 99)

@@ -37,7 +37,7 @@ def test_another_key_has_its_own_concepts(server, other):
     assert server.http.delete("/v1/concepts/mine").status_code == 404
     for client, count in ((server, 0), (other, 1)):
         assert (
-            len(Remote(client, pictures(2), name_threshold=1e-6).read("/memory")["concepts"])
+            len(Remote(client, pictures(1), name_threshold=1e-6).read("/memory")["concepts"])
             == count
         )
     other.http.delete("/v1/concepts/mine").raise_for_status()

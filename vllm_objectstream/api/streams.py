@@ -57,7 +57,7 @@ async def push_frames(service: Served, id: str, body: PushFrames) -> StreamOut:
 
 @router.get("/{id}/memory")
 async def read_memory(service: Served, id: str) -> MemoryOut:
-    return await asyncio.to_thread(MemoryOut.of, await service.streams[id].recording.current())
+    return await asyncio.to_thread(MemoryOut.of, await service.streams[id].recording.named())
 
 
 @router.get("/{id}/picture", response_class=Jpeg)

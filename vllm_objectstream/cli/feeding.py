@@ -1,7 +1,7 @@
 """Reads a file or camera on this machine, and pushes its frames to a stream."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -16,7 +16,7 @@ from typer import echo
 
 from vllm_objectstream.cli.session import console
 from vllm_objectstream.client import Client
-from vllm_objectstream.errors import ObjectStreamError
+from vllm_objectstream.errors import BadMediaError, ObjectStreamError
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.media.images import to_base64
 from vllm_objectstream.media.live.camera import Camera
@@ -38,11 +38,11 @@ def feed(client: Client, stream: Stream, source: str) -> Iterator[None]:
     fps, stop = stream["config"]["fps"], Event()
     if webcam := _WEBCAM.fullmatch(source):
         frames = webcam_frames(int(webcam[1] or webcam[2] or 0), Sampler(fps, Settings(), stop))
-        _feed_live(client, stream, frames)
+        _feed_live(client, stream, frames, waits=lambda: False)
     elif "://" in source:
         camera = Camera(source, fps, Settings(allowed_sources=(str(parse(source).host),)))
         stop = camera.stop
-        _feed_live(client, stream, camera.follow())
+        _feed_live(client, stream, camera.follow(), lambda: camera.waits)
     else:
         _feed_file(client, stream, Path(source))
     try:
@@ -71,9 +71,11 @@ def _feed_file(client: Client, stream: Stream, path: Path) -> None:
             bar.advance(task, len(batch))
 
 
-def _feed_live(client: Client, stream: Stream, news: Iterable[Frame | Exception]) -> None:
-    """Returns after the first frame. While one is on its way, only the newest other waits."""
-    first, waiting = Future[None](), Queue[Frame]()
+def _feed_live(
+    client: Client, stream: Stream, news: Iterable[Frame | Exception], waits: Callable[[], bool]
+) -> None:
+    """Returns after the first frame. Unless the source `waits`, only its newest is queued."""
+    first, waiting = Future[None](), Queue[Frame | None](1)
 
     def fail(error: Exception) -> None:
         if first.done():
@@ -87,21 +89,26 @@ def _feed_live(client: Client, stream: Stream, news: Iterable[Frame | Exception]
                 if isinstance(item, Exception):
                     fail(item)
                     continue
-                with suppress(Empty):
-                    waiting.get_nowait()
+                if not waits():
+                    with suppress(Empty):
+                        waiting.get_nowait()
                 waiting.put(item)
         except ObjectStreamError as error:
             fail(error)
+        finally:
+            waiting.put(None)
 
     def send() -> None:
-        while True:
-            body = {"frames": [_as_json(waiting.get(), stream)]}
+        while frame := waiting.get():
+            body = {"frames": [_as_json(frame, stream)]}
             try:
                 client.call("POST", f"/streams/{stream['id']}/frames", body)
             except ObjectStreamError as error:
                 fail(error)
             if not first.done():
                 first.set_result(None)
+        if not first.done():
+            fail(BadMediaError("The source gave no frame."))
 
     for job in (read, send):
         Thread(target=job, daemon=True).start()

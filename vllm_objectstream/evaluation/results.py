@@ -58,12 +58,7 @@ class Results:
             then = _Header.model_validate_json(header).settings
         except ValidationError:
             raise ObjectStreamError(f"{self._path} is not a file of results. {advice}") from None
-        if then != now:
-            # Two kinds of feed have different fields, and to list them all would not help.
-            names = (then.keys() & now.keys()) if then.get("feed") != now["feed"] else then | now
-            changes = "; ".join(
-                f"{name} was {then.get(name)!r} and is {now.get(name)!r}"
-                for name in sorted(names)
-                if then.get(name) != now.get(name)
-            )
+        # A later server has more settings, and another kind of feed has others.
+        if changed := sorted(name for name in then.keys() & now.keys() if then[name] != now[name]):
+            changes = "; ".join(f"{n} was {then[n]!r} and is {now[n]!r}" for n in changed)
             raise ObjectStreamError(f"{self._path} is from another run: {changes}. {advice}")

@@ -57,12 +57,12 @@ class Thing:
         block = _fitted_block(novelty, moment, side)
         core = block[novelty[block].topk(min(len(block), -(-(side**2) // CORE_SHARE))).indices]
         places = moment.places[core]
-        tracks = (thing.track for thing in known if thing._stays_at(moment, places))
+        score = float(novelty[core].mean())
+        tracks = (thing.track for thing in known if thing._accounts_for(moment, places, score))
         view = View(moment, tuple(block.tolist()), unit.features[block])
         visits = (Visit(moment, moment),)
         rise = torch.zeros(moment.size).index_copy_(0, block, novelty[block] - novelty.median())
         outline = moment.box(peak(rise.clamp(min=0), moment).nonzero()[:, 0].tolist())
-        score = float(novelty[core].mean())
         return cls(next(tracks, moment.index), view, keys[core], score, places, outline, visits)
 
     def _seen(self, moment: Moment, cells: Tensor) -> Self:
@@ -80,9 +80,12 @@ class Thing:
         )
         return left, top, right, bottom
 
-    def _stays_at(self, moment: Moment, places: Tensor) -> bool:
-        visit = self.visits[-1]
-        if not visit.first.index < visit.last.index == moment.index:
+    def _accounts_for(self, moment: Moment, places: Tensor, novelty: float) -> bool:
+        """Is that more of this thing's first visit, and not something that has come before it?"""
+        visit = self.visits[0]
+        if not 0 < visit.first.index < visit.last.index == moment.index:
+            return False  # what the first unit showed is the scene itself
+        if novelty >= (1 - PRESENT) * self.novelty:
             return False
         near, far = torch.tensor(self._moved(self.view.moment.box(self.view.cells))).view(2, 2)
         return bool(2 * ((near < places) & (places < far)).all(1).sum() > len(places))

@@ -65,27 +65,26 @@ class Progress:
             features = self.unit.features
         return Unit(cut.moment, features)
 
+    def naming(self, waiting: Unit | None) -> Self:
+        """With the names in the open unit too."""
+        return replace(self, names=self.names.add(waiting)) if waiting else self
+
     def lay_out(self, waiting: Unit | None) -> Snapshot:
         """The memory, and the open unit."""
-        retained, names = self.shown.retained, self.names
+        retained = self.shown.retained
         if waiting:
             retained = replace(retained, recent=(*retained.recent, waiting))
-            names = names.add(waiting)
-        return self._lay_out(retained, names, self.cutter.origin, names.trail[-1:])
+        return self.naming(waiting)._lay_out(retained, self.cutter.origin, waiting or self.unit)
 
     def lay_out_only(self, units: Sequence[Unit]) -> Snapshot:
         """Some units, with no history."""
-        return self._lay_out(
-            Retained((), tuple(units), 0), self.names, units[0].moment.start, units
-        )
+        return self._lay_out(Retained((), tuple(units), 0), units[0].moment.start, units[-1])
 
-    def _lay_out(
-        self, retained: Retained, names: Spotter, since: float, newest: Sequence[Unit]
-    ) -> Snapshot:
+    def _lay_out(self, retained: Retained, since: float, newest: Unit | None) -> Snapshot:
         backbone, origin = self.cutter.backbone, self.cutter.origin
         notes: list[int] = []
-        if names.matches and newest:
-            for line in fusion.lines(names.matches, origin, since, newest[-1].moment):
+        if newest:
+            for line in fusion.lines(self.names.matches, origin, since, newest.moment):
                 ids = backbone.plain_ids(line if notes else fusion.HEADING + line)
                 if notes and len(notes) + len(ids) > NOTE_TOKENS:
                     break

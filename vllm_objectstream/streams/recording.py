@@ -77,7 +77,24 @@ class Recording:
             self.progress = replace(progress, cutter=cutter)
         return added
 
-    async def current(self) -> Progress:
+    async def named(self) -> Progress:
+        """`progress`, with all the names that a question would be told. For reading only."""
+        progress = await self._current()
+        if not progress.names.catalog.concepts:
+            return progress
+        return await asyncio.to_thread(progress.naming, await self._open_unit(progress))
+
+    async def snapshot(self) -> Snapshot:
+        """The memory and the open unit, laid out for the prompt."""
+        progress = await self._current()
+        if self._snapshot[0] is progress:
+            return self._snapshot[1]
+        waiting, earlier = await self._open_unit(progress), self._snapshot[1]
+        snapshot = await asyncio.to_thread(lambda: progress.lay_out(waiting).reusing(earlier))
+        self._snapshot = (progress, snapshot)
+        return snapshot
+
+    async def _current(self) -> Progress:
         """`progress`, with the names that have been taught since it was made."""
         before, catalog = self.progress, self._library.catalog
         if before.names.catalog is catalog:
@@ -87,18 +104,10 @@ class Recording:
             self.progress = progress
         return progress
 
-    async def snapshot(self) -> Snapshot:
-        """The memory and the open unit, laid out for the prompt."""
-        progress = await self.current()
-        if self._snapshot[0] is progress:
-            return self._snapshot[1]
-        waiting = None
-        if cut := progress.cutter.open:
-            waiting = progress.unit_of(cut, await self._encode_early(cut) if cut.changed else None)
-        earlier = self._snapshot[1]
-        snapshot = await asyncio.to_thread(lambda: progress.lay_out(waiting).reusing(earlier))
-        self._snapshot = (progress, snapshot)
-        return snapshot
+    async def _open_unit(self, progress: Progress) -> Unit | None:
+        if (cut := progress.cutter.open) is None:
+            return None
+        return progress.unit_of(cut, await self._encode_early(cut) if cut.changed else None)
 
     def _begin(self, cut: Cut, priority: Priority) -> asyncio.Future[Tensor] | None:
         if not cut.changed:

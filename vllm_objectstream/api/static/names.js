@@ -7,13 +7,15 @@ import { still } from "./feeds.js";
 const MOST_LISTED = 200;
 
 export function teach(element, box, name = "") {
+  if ($("name-dialog").open) return; // drawing inside a box ends in a click on it
   const [frame, crop] = [still(element), $("crop")];
   const [left, top, right, bottom] = box.map((f, side) => f * (side % 2 ? frame.height : frame.width));
   Object.assign(crop, { width: right - left, height: bottom - top });
   crop.getContext("2d").drawImage(frame, -left, -top);
   $("name-dialog").querySelector("input").value = name;
   prompt($("name-dialog"), async (name) => {
-    const example = { url: frame.toDataURL("image/jpeg", 0.95), box };
+    const description = $("description").value;
+    const example = { url: frame.toDataURL("image/jpeg", 0.95), box, description };
     await call("POST", "concepts", { name, kind: "object", examples: [example] });
     await showNames();
   });

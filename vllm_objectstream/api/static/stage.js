@@ -5,10 +5,32 @@ import { $, clock, list, make, say } from "./dom.js";
 import { teach } from "./names.js";
 
 const MOST_BOXES = 5;
+const SMALLEST_DRAWN = 0.002; // of the picture
 const [live, picture] = [$("live"), $("picture")];
 
 live.onresize = () => reveal(live, live.videoWidth / live.videoHeight);
 picture.onload = () => reveal(picture, picture.naturalWidth / picture.naturalHeight);
+
+// Something that was always there has no box, so one can be drawn with the mouse.
+$("boxes").onmousedown = (start) => {
+  const { x, y, width, height } = $("boxes").getBoundingClientRect();
+  const boxTo = (at) => {
+    const [across, down] = [[start.x - x, at.x - x], [start.y - y, at.y - y]];
+    const edges = [Math.min, Math.max].flatMap((f) => [f(...across) / width, f(...down) / height]);
+    return edges.map(within);
+  };
+  start.preventDefault();
+  window.onmousemove = (at) => place(Object.assign($("drawn"), { hidden: false }), boxTo(at));
+  window.onmouseup = (at) => {
+    window.onmousemove = window.onmouseup = null;
+    $("drawn").hidden = true;
+    if (area(boxTo(at)) > SMALLEST_DRAWN) teach(live.srcObject ? live : picture, boxTo(at));
+  };
+};
+
+function place(element, [left, top, right, bottom]) {
+  element.style.inset = [top, 1 - right, 1 - bottom, left].map((f) => `${100 * f}%`).join(" ");
+}
 
 function reveal(element, aspect) {
   $("frame").style.setProperty("--aspect", aspect);
@@ -51,8 +73,7 @@ export function showFigures(stream, memory) {
 export function showBoxes(memory) {
   const create = ({ className }) => make("button", { className }, make("span"));
   list($("boxes"), inView(memory), create, (button, { label, name, box }) => {
-    const [left, top, right, bottom] = box;
-    button.style.inset = [top, 1 - right, 1 - bottom, left].map((f) => `${100 * f}%`).join(" ");
+    place(button, box);
     button.style.zIndex = Math.round(100 * (1 - area(box))); // a small box may be inside a large
     button.ariaLabel = button.title = name ? `Add an example of ${name}` : `Name ${label}`;
     button.onclick = () => teach(live.srcObject ? live : picture, box, name);
@@ -61,16 +82,22 @@ export function showBoxes(memory) {
 }
 
 /** Names first, then the gallery's things, and the paper's tracks if there is nothing else. */
-function inView({ concepts, gallery, objects, origin }) {
-  const newest = Math.max(...objects.map(({ end }) => end), ...concepts.map(({ end }) => end));
+function inView({ concepts, gallery, objects, recent, origin }) {
+  // Half of a pair of frames is not tracked yet, so the tracks say what counts as now.
+  const newest = objects.length ? Math.max(...objects.map(({ end }) => end)) : recent.at(-1)?.end;
   const since = (start) => `since ${clock(start - origin)}`;
   const named = concepts
     .filter(({ end }) => end >= newest)
     .map(({ name, box }) => ({ key: `name ${name}`, className: "named", label: name, name, box }));
-  const things = gallery
-    .filter(({ visits }) => visits.at(-1).end >= newest)
+  // Unit 0 is the scene itself, and a thing's further views say little about where it is.
+  const arrivals = gallery.filter(({ track, view }) => track === view.unit && track > 0);
+  const notable = Math.max(...arrivals.map(({ novelty }) => novelty)) / 2;
+  const things = arrivals
+    .filter(({ visits, novelty }) => visits.at(-1).end >= newest && novelty >= notable)
     .sort((a, b) => b.novelty - a.novelty)
-    .map(({ view, visits, box }) => ({ key: view.unit, label: since(visits.at(-1).start), box }));
+    .map(({ view, visits, box }) => {
+      return { key: view.unit, label: since(visits.at(-1).start), box: padded(box, view.grid) };
+    });
   const tracks = objects
     .filter(({ end }) => end >= newest)
     .map(({ id, start, box }) => ({ key: `track ${id}`, label: since(start), box }));
@@ -82,6 +109,12 @@ function inView({ concepts, gallery, objects, origin }) {
   }
   return shown.slice(0, Math.max(named.length, MOST_BOXES));
 }
+
+const within = (fraction) => Math.min(Math.max(fraction, 0), 1);
+
+/** Half a cell more on each side: a cell that a thing only reaches into does not count as its. */
+const padded = (box, [rows, columns]) =>
+  box.map((edge, side) => within(edge + (side < 2 ? -0.5 : 0.5) / (side % 2 ? rows : columns)));
 
 const area = ([left, top, right, bottom]) => Math.max(0, right - left) * Math.max(0, bottom - top);
 

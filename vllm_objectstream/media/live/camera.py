@@ -48,6 +48,8 @@ class Camera:
                 return
             if fault or not (self.waits and fruitful):  # a playlist's break is no fault
                 yield BadMediaError(fault or "The camera closed the connection.")
+                if self._playlist.ended:
+                    return
                 self.stop.wait(pause)
                 pause = min(2 * pause, LAST_RETRY_SECONDS)
 
