@@ -112,6 +112,17 @@ def test_a_late_name_is_found_in_what_is_remembered_and_a_deleted_one_goes():
     assert spans(taught.knowing(catalog.adding([another], SPACE), memory)) == {}
 
 
+def test_a_late_name_does_not_get_the_visits_of_its_neighbour():
+    settings = MemorySettings(view_tokens=36)
+    memory = empty_memory(settings, Budget.online(settings, UnitShape(1, 64, 0), 10**6))
+    stays = [(2, 1, 3), (3, 3, 3), (4, 3, 1)]
+    units = video([], *[[(1, 1, 1), *stays]] * 2, *[stays] * 80)
+    memory = reduce(type(memory).add, units, memory)
+    taught = Spotter(settings).knowing(Catalog().adding([thing("Ann", 1)], SPACE), memory)
+    assert any(t.view.moment.index == 1 and t.visits[-1].last.index > 70 for t in memory.things)
+    assert 1 <= taught.matches["Ann"][-1].last.index <= 2
+
+
 @given(st.lists(st.integers(0, 60), min_size=1))
 def test_merging_is_bounded_and_keeps_the_first_and_last_sighting(seconds):
     moments = [Moment(second, second, second, 8, 8) for second in seconds]

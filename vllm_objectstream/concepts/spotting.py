@@ -14,6 +14,7 @@ from vllm_objectstream.concepts.fusion import Match, Matches, merge, resolve
 from vllm_objectstream.concepts.regions import Region
 from vllm_objectstream.concepts.space import Grid
 from vllm_objectstream.memory import Memory, Moment, Unit, View
+from vllm_objectstream.memory.things import mostly_in
 from vllm_objectstream.memory_settings import MemorySettings
 
 FAST_SHARE = 0.55  # of the threshold: a tile is cruder than a region, and a code than a key
@@ -78,13 +79,14 @@ class Spotter:
         return self.catalog.space.grid(view)
 
     def _recall(self, memory: Memory) -> Iterator[Match]:
-        """A tracked thing has its name for each of its visits."""
-        visits = {view.moment: (view, [(view.moment, view.moment)]) for view in memory.history}
-        for thing in memory.things:
-            visits[thing.view.moment] = thing.view, [(v.first, v.last) for v in thing.visits]
-        for view, spans in visits.values():
+        """A name has a thing's visits if it is that thing's, and not just in the same view."""
+        things = {thing.view.moment: thing for thing in memory.things}
+        views = {view.moment: view for view in (*memory.history, *(t.view for t in memory.things))}
+        for moment, view in views.items():
             for match in self._objects(self._grid(view), None, ()):
-                yield from (replace(match, first=first, last=last) for first, last in spans)
+                yield match
+                if (thing := things.get(moment)) and mostly_in(thing.core, match.box):
+                    yield from (replace(match, first=v.first, last=v.last) for v in thing.visits)
 
     def _objects(self, grid: Grid, before: Grid | None, staying: Iterable[Concept]) -> list[Match]:
         if not (self.settings.name_objects and self.catalog.objects):

@@ -87,8 +87,12 @@ class Thing:
             return False  # what the first unit showed is the scene itself
         if novelty >= (1 - PRESENT) * self.novelty:
             return False
-        near, far = torch.tensor(self._moved(self.view.moment.box(self.view.cells))).view(2, 2)
-        return bool(2 * ((near < places) & (places < far)).all(1).sum() > len(places))
+        return mostly_in(places, self._moved(self.view.moment.box(self.view.cells)))
+
+
+def mostly_in(places: Tensor, box: Box) -> bool:
+    near, far = torch.tensor(box).view(2, 2)
+    return bool(2 * ((near < places) & (places < far)).all(1).sum() > len(places))
 
 
 def follow(things: Sequence[Thing], moment: Moment, keys: Tensor) -> list[Thing]:
