@@ -2,6 +2,7 @@
 
 from typing import Any
 
+SCHEME = "objectstream://"
 HISTORY_CHARACTERS = 3000  # the context has room for about this beside a full memory
 
 

@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from collections.abc import Iterable
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+
+from vllm_objectstream.media.images import to_jpeg
 
 Pixels = NDArray[np.uint8]
 """`[height, width, 3]`, RGB."""
@@ -27,9 +28,7 @@ def write_video(path: Path, frames: Iterable[Pixels], fps: int) -> Path:
 
 
 def jpeg(pixels: Pixels) -> bytes:
-    buffer = BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=90)
-    return buffer.getvalue()
+    return to_jpeg(Image.fromarray(pixels), quality=90)
 
 
 def data_url(type: str, *contents: bytes) -> str:

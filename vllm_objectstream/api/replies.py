@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict
 from vllm_objectstream.concepts.catalog import Concept, Kind
 from vllm_objectstream.memory_settings import MemorySettings
 from vllm_objectstream.streams.source import Gap, Source, State
-from vllm_objectstream.streams.stream import SCHEME, Stream
+from vllm_objectstream.streams.stream import Stream
+from vllm_objectstream.turns import SCHEME
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ from vllm_objectstream.api.routing import Asked, Served
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.media.images import from_base64
 from vllm_objectstream.streams.commons import Model
-from vllm_objectstream.streams.stream import SCHEME, PushedFrame, Stream
-from vllm_objectstream.turns import Turns
+from vllm_objectstream.streams.stream import PushedFrame, Stream
+from vllm_objectstream.turns import SCHEME, Turns
 
 router = APIRouter()
 

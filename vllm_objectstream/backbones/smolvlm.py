@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import functional as transforms
 from vllm_objectstream.backbones.base import Backbone
 from vllm_objectstream.backbones.snapshot import Segment, Snapshot, runs
 from vllm_objectstream.memory import Retained, UnitShape, View
+from vllm_objectstream.memory.tokens import clock
 
 # The model's own opening states the number of frames, and so would change with each one.
 OPENING = "You are provided the following series of frames from a video.\n"
@@ -88,8 +89,7 @@ class SmolVLM(Backbone):
         return [scattered, *coherent] if scattered else [*coherent]
 
     def _frame_start(self, seconds: float) -> list[int]:
-        minute, second = divmod(int(seconds + 1e-6), 60)
-        return self._ids(f"\nFrame from {minute:02d}:{second:02d}:{self._tags}")
+        return self._ids(f"\nFrame from {clock(seconds)}:{self._tags}")
 
     def _ids(self, text: str) -> list[int]:
         return self.processor.tokenizer.encode(text, add_special_tokens=False)

@@ -9,9 +9,7 @@ from typer import Argument, Option, echo
 
 from vllm_objectstream.cli.session import LOCAL, Key, ModelName, Url, connected, escaped, printable
 from vllm_objectstream.client import ServerError
-from vllm_objectstream.turns import Turns
-
-SCHEME = "objectstream://"
+from vllm_objectstream.turns import SCHEME, Turns
 
 
 def chat(

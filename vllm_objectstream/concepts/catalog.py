@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Literal, Self
 
 import faiss
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from vllm_objectstream.concepts import actions
 from vllm_objectstream.concepts.space import Space
+from vllm_objectstream.memory.novelty import projection
 
 Kind = Literal["object", "action"]
 
@@ -91,11 +91,7 @@ class Catalog:
         return Index(c for c in self.concepts.values() if c.kind == kind and c.keys is not None)
 
 
-@cache
-def _planes(width: int) -> Tensor:
-    return torch.randn(width, BITS, generator=torch.Generator().manual_seed(0))
-
-
 def _codes(features: Tensor) -> NDArray[np.uint8]:
     """The side of each of some random planes. Two codes differ in proportion to their angle."""
-    return np.packbits((features.float() @ _planes(features.shape[1]) > 0).numpy(), axis=1)
+    sides = features.float() @ projection(features.shape[1], BITS) > 0
+    return np.packbits(sides.numpy(), axis=1)

@@ -8,7 +8,7 @@ from itertools import groupby
 from vllm_objectstream.concepts.catalog import Concept
 from vllm_objectstream.concepts.regions import Region
 from vllm_objectstream.memory import Moment
-from vllm_objectstream.memory.tokens import Box
+from vllm_objectstream.memory.tokens import Box, clock
 
 TOO_CLOSE = 0.02  # two names that score within this for one place are both in doubt
 BLINK_UNITS = 1  # an absence this short does not end a match
@@ -72,11 +72,8 @@ def lines(matches: Matches, origin: float, since: float, newest: Moment) -> Iter
 
 
 def _when_and_where(match: Match, origin: float, newest: Moment) -> str:
-    def clock(seconds: float) -> str:
-        return "{:02d}:{:02d}".format(*divmod(int(seconds - origin + 1e-6), 60))
-
     left, top, right, bottom = match.box
     down = ("top ", "", "bottom ")[int((top + bottom) * 1.5)]
     across = ("left", "middle", "right")[int((left + right) * 1.5)]
-    end = "now" if match.last.index >= newest.index else clock(match.last.end)
-    return f"at the {down}{across} from {clock(match.first.start)} to {end}"
+    end = "now" if match.last.index >= newest.index else clock(match.last.end - origin)
+    return f"at the {down}{across} from {clock(match.first.start - origin)} to {end}"

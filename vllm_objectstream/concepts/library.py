@@ -91,7 +91,7 @@ class Library:
         if len(examples) > MOST_EXAMPLES:
             raise TooLargeError(f"A name takes {MOST_EXAMPLES} examples, not {len(examples)}.")
         keys = [known.keys] if held and known and known.keys is not None else []
-        for example in examples[len(held) * len(keys) :]:
+        for example in examples[len(held) :] if keys else examples:
             keys.append(await self._keys(kind, example, given))
         about = tuple(example.description for example in examples)
         concept = Concept(name, kind, known.created if known else time(), about, torch.cat(keys))

@@ -17,13 +17,13 @@ UNITS_HELD = 8  # there are as many keys as this many units have tokens
 
 
 @cache
-def _projection(width: int) -> Tensor:
-    return torch.randn(width, KEY_WIDTH, generator=torch.Generator().manual_seed(0))
+def projection(width: int, to: int) -> Tensor:
+    return torch.randn(width, to, generator=torch.Generator().manual_seed(0))
 
 
 def project(features: Tensor) -> Tensor:
     """`[n, width]` to keys, `[n, KEY_WIDTH]`, of length one."""
-    return normalize(features.float() @ _projection(features.shape[1]), dim=1)
+    return normalize(features.float() @ projection(features.shape[1], KEY_WIDTH), dim=1)
 
 
 def contrast(one: View, other: View) -> float:

@@ -13,6 +13,11 @@ Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the frame."""
 
 
+def clock(seconds: float) -> str:
+    """A time as the model is told it, in captions and beside names alike."""
+    return "{:02d}:{:02d}".format(*divmod(int(seconds + 1e-6), 60))
+
+
 @lru_cache
 def _places(rows: int, columns: int) -> Tensor:
     down, across = ((torch.arange(cells) + 0.5) / cells for cells in (rows, columns))

@@ -7,7 +7,7 @@ from typing import Any
 from blake3 import blake3
 
 from vllm_objectstream.errors import ObjectStreamError
-from vllm_objectstream.streams.stream import SCHEME
+from vllm_objectstream.turns import SCHEME
 
 Message = dict[str, Any]
 

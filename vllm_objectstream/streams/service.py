@@ -15,7 +15,8 @@ from vllm_objectstream.settings import Sampling
 from vllm_objectstream.streams.commons import Commons
 from vllm_objectstream.streams.conversation import Conversation
 from vllm_objectstream.streams.registry import Streams
-from vllm_objectstream.streams.stream import SCHEME, PushedFrame, Stream
+from vllm_objectstream.streams.stream import PushedFrame, Stream
+from vllm_objectstream.turns import SCHEME
 
 MOST_EXAMPLE_BYTES = 32 << 20
 

@@ -21,7 +21,6 @@ from vllm_objectstream.streams.recording import Recording
 from vllm_objectstream.streams.source import Source
 from vllm_objectstream.streams.watches import MOST_UNITS, Watches
 
-SCHEME = "objectstream://"
 LIVE_FRAMES = 32  # more than this at once is a backlog, and waits like a file
 RETRIES_REMEMBERED = 1024
 _METRICS: tuple[Counter | Gauge, ...] = (
