@@ -32,7 +32,7 @@ class Rig:
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.settings = MemorySettings(change_gate=False)
         config = checkpoint.config(shape)
-        self.backbone = Qwen25VL(config, checkpoint.processor(), normalize=True)
+        self.backbone = Qwen25VL(config, checkpoint.processor(shape), normalize=True)
         torch.manual_seed(0)
         with self.device:
             self.model = AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)

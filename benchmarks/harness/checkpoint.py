@@ -1,7 +1,8 @@
-"""Qwen2.5-VL checkpoints with random weights and a byte-level tokenizer."""
+"""Qwen checkpoints with random weights and a byte-level tokenizer."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from tokenizers.pre_tokenizers import ByteLevel
@@ -12,8 +13,13 @@ from transformers import (
     Qwen2Tokenizer,
     Qwen2VLImageProcessor,
     Qwen2VLVideoProcessor,
+    Qwen3VLConfig,
+    Qwen3VLMoeConfig,
+    Qwen3VLProcessor,
+    Qwen3VLVideoProcessor,
 )
 
+FAMILIES = ("qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
 SPECIAL = (
     "endoftext",
     "im_start",
@@ -46,6 +52,12 @@ class Shape:
     vision_heads: int = 16
     vocabulary: int = 320
     deviation: float = 0.02
+    family: str = "qwen2_5_vl"
+
+    @property
+    def cell(self) -> int:
+        """The side of a token, in pixels."""
+        return 28 if self.family == "qwen2_5_vl" else 32
 
 
 QWEN_7B = Shape(3584, 18944, 28, 28, 4, vocabulary=152_064)
@@ -55,52 +67,70 @@ BENCHMARK = replace(QWEN_3B, layers=4, vision_layers=4, vocabulary=320)
 TINY = Shape(128, 256, 2, 2, 1, 64, 128, 2, 2, deviation=0.15)
 
 
-def processor() -> Qwen2_5_VLProcessor:
+def processor(shape: Shape) -> Any:
+    """With the settings that Qwen publishes."""
     vocabulary = {byte: id for id, byte in enumerate(sorted(ByteLevel.alphabet()))}
     tokenizer = Qwen2Tokenizer(vocab=vocabulary, merges=[], eos_token="<|im_end|>")
     tokenizer.add_tokens([f"<|{name}|>" for name in SPECIAL], special_tokens=True)
-    size = {"shortest_edge": 56 * 56, "longest_edge": 12_845_056}  # as Qwen publishes them
-    return Qwen2_5_VLProcessor(
-        Qwen2VLImageProcessor(size=dict(size)),
-        tokenizer,
-        Qwen2VLVideoProcessor(size=dict(size)),
-        chat_template=TEMPLATE,
+    if shape.family == "qwen2_5_vl":
+        size = {"shortest_edge": 56 * 56, "longest_edge": 12_845_056}
+        images, videos = Qwen2VLImageProcessor(size=dict(size)), Qwen2VLVideoProcessor(size=size)
+        return Qwen2_5_VLProcessor(images, tokenizer, videos, chat_template=TEMPLATE)
+    images = Qwen2VLImageProcessor(
+        size={"shortest_edge": 65_536, "longest_edge": 16_777_216},
+        patch_size=16,
+        image_mean=[0.5] * 3,
+        image_std=[0.5] * 3,
     )
+    videos = Qwen3VLVideoProcessor(size={"shortest_edge": 4096, "longest_edge": 25_165_824})
+    return Qwen3VLProcessor(images, tokenizer, videos, chat_template=TEMPLATE)
 
 
-def config(shape: Shape) -> Qwen2_5_VLConfig:
-    tokenizer = processor().tokenizer
+def config(shape: Shape) -> Any:
+    tokenizer = processor(shape).tokenizer
     ids = {name: tokenizer.convert_tokens_to_ids(f"<|{name}|>") for name in SPECIAL}
     eighth = shape.width // shape.heads // 16
-    return Qwen2_5_VLConfig(
-        text_config={
-            "hidden_size": shape.width,
-            "intermediate_size": shape.mlp,
-            "num_hidden_layers": shape.layers,
-            "num_attention_heads": shape.heads,
-            "num_key_value_heads": shape.kv_heads,
-            "vocab_size": shape.vocabulary,
-            "max_position_embeddings": 128_000,
-            "initializer_range": shape.deviation,
-            "bos_token_id": ids["endoftext"],
-            "eos_token_id": ids["im_end"],
-            "rope_parameters": {
-                "rope_type": "default",
-                "rope_theta": 1e6,
-                "mrope_section": [2 * eighth, 3 * eighth, 3 * eighth],
-            },
-        },
-        vision_config={
-            "hidden_size": shape.vision_width,
-            "intermediate_size": shape.vision_mlp,
-            "depth": shape.vision_layers,
-            "num_heads": shape.vision_heads,
-            "out_hidden_size": shape.width,
-            "tokens_per_second": 2,
-            "initializer_range": shape.deviation,
-            # Every eighth layer, and the last, attends across the whole frame.
-            "fullatt_block_indexes": list(range(shape.vision_layers - 1, -1, -8))[::-1],
-        },
+    rope = {"rope_type": "default", "rope_theta": 1e6}
+    text = {
+        "hidden_size": shape.width,
+        "intermediate_size": shape.mlp,
+        "num_hidden_layers": shape.layers,
+        "num_attention_heads": shape.heads,
+        "num_key_value_heads": shape.kv_heads,
+        "vocab_size": shape.vocabulary,
+        "max_position_embeddings": 128_000,
+        "initializer_range": shape.deviation,
+        "bos_token_id": ids["endoftext"],
+        "eos_token_id": ids["im_end"],
+        "rope_parameters": rope,
+    }
+    vision = {
+        "hidden_size": shape.vision_width,
+        "intermediate_size": shape.vision_mlp,
+        "depth": shape.vision_layers,
+        "num_heads": shape.vision_heads,
+        "out_hidden_size": shape.width,
+        "initializer_range": shape.deviation,
+    }
+    if shape.family == "qwen2_5_vl":
+        kind = Qwen2_5_VLConfig
+        rope["mrope_section"] = [2 * eighth, 3 * eighth, 3 * eighth]
+        vision["tokens_per_second"] = 2
+        # Every eighth layer, and the last, attends across the whole frame.
+        vision["fullatt_block_indexes"] = list(range(shape.vision_layers - 1, -1, -8))[::-1]
+    else:
+        kind = Qwen3VLConfig
+        rope["mrope_section"] = [3 * eighth, 5 * eighth // 2, 5 * eighth // 2]
+        rope["mrope_interleaved"] = True
+        text |= {"head_dim": 16 * eighth, "tie_word_embeddings": False}
+        vision["deepstack_visual_indexes"] = list(range(min(3, shape.layers, shape.vision_layers)))
+    if shape.family == "qwen3_vl_moe":
+        kind = Qwen3VLMoeConfig
+        text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+        text["norm_topk_prob"] = True
+    return kind(
+        text_config=text,
+        vision_config=vision,
         image_token_id=ids["image_pad"],
         video_token_id=ids["video_pad"],
         vision_start_token_id=ids["vision_start"],
@@ -111,5 +141,5 @@ def config(shape: Shape) -> Qwen2_5_VLConfig:
 def generate(folder: Path, shape: Shape, dtype: torch.dtype = torch.bfloat16) -> Path:
     torch.manual_seed(0)
     AutoModelForImageTextToText.from_config(config(shape), dtype=dtype).save_pretrained(folder)
-    processor().save_pretrained(folder)
+    processor(shape).save_pretrained(folder)
     return folder

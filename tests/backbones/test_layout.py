@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +22,7 @@ def smolvlm():
     return SmolVLM(config, processor, normalize=True)
 
 
-@pytest.fixture(params=["qwen", "smolvlm"])
+@pytest.fixture(params=["qwen", "qwen3", "smolvlm"])
 def backbone(request):
     return request.getfixturevalue(request.param)
 
@@ -36,9 +37,8 @@ def remembered(backbone, policy, count, step=1.0):
 
 
 def ids(snapshot):
-    return [id for segment in snapshot.segments for id in segment.token_ids] + [
-        *snapshot.closing_ids
-    ]
+    inner = [id for segment in snapshot.segments for id in segment.token_ids]
+    return [*snapshot.opening_ids, *inner, *snapshot.closing_ids]
 
 
 @pytest.mark.parametrize("policy", ["objectstream", "paper", "window", "uniform", "topk"])
@@ -83,6 +83,18 @@ def test_the_same_picture_at_another_time_has_another_key(backbone):
 def test_a_week_of_qwen_stays_within_trained_positions(qwen):
     snapshot = qwen.layout(remembered(qwen, "paper", 300, step=2016).retained, 0)
     assert sum(max(0, segment.positions.max() + 1) for segment in snapshot.segments) < 16_400
+
+
+def test_qwen3_gives_each_token_a_place_of_its_own_and_captions_in_order(qwen3):
+    snapshot = qwen3.layout(remembered(qwen3, "topk", 300, step=2016).retained, 0)
+    places, resume = [], 0
+    for segment in snapshot.segments:
+        places += map(tuple, segment.positions.T + resume)
+        resume += max(0, segment.positions.max() + 1)
+    assert resume < len(set(places)) == len(places)
+    text = qwen3.processor.tokenizer.decode(ids(snapshot))
+    times = [float(time) for time in re.findall(r"<([\d.]+) seconds>", text)]
+    assert times == sorted(set(times)) and times[-1] == 299 * 2016
 
 
 @given(st.lists(st.integers(0, 10**6), min_size=1, max_size=50), st.integers(50, 10**7))

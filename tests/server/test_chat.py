@@ -9,7 +9,7 @@ import pytest
 from benchmarks.harness.video import data_url, image, image_url, list_url, user, video
 from tests.support import files
 from tests.support.scenes import picture, pictures
-from tests.support.servers import Remote, ask, cached, same
+from tests.support.servers import Remote, ask, cached, every_family, same
 
 pytestmark = pytest.mark.server
 
@@ -26,6 +26,7 @@ def seen(server, id):
     return server.http.get(f"/v1/streams/{id}").json()["frames_seen"]
 
 
+@every_family
 def test_every_kind_of_url_gives_the_same_answer(server, media, web):
     (file := media / "a clip.mp4").write_bytes(files.encode())
     urls = [file.as_uri(), f"{web}/a%20clip.mp4", f"{web}/to/{web}/a%20clip.mp4"]
@@ -42,6 +43,7 @@ def test_new_content_under_an_old_url_or_uuid_is_seen(server, media):
     assert not same(*replies)
 
 
+@every_family
 @pytest.mark.parametrize("kind", files.SAME_AS_CLEAN)
 def test_an_awkward_file_is_answered_from_all_of_it(server, kind):
     stream = Remote(server)
@@ -59,12 +61,14 @@ def test_a_streamed_answer_equals_the_whole_one(server):
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole != ""
 
 
+@every_family
 def test_a_stream_named_twice_is_shown_once(server):
     part = video(Remote(server, pictures(6)).url)
     twice = ask(server, user(part, "a"), ANSWER, user(part, "b"))
     assert same(twice, ask(server, user(part, "a"), ANSWER, user("b")))
 
 
+@every_family
 def test_stream_id_appends_each_turns_clips_once(server):
     id, frames, photo = uuid4().hex, pictures(7, seed=4), image(image_url(picture(9)))
     first = user(video(list_url(frames[:3])), "a")
@@ -178,6 +182,7 @@ def test_no_route_writes_to_a_stream_without_the_key(server):
     assert stream.read()["frames_seen"] == 0
 
 
+@every_family
 def test_new_frames_are_prefilled_before_the_next_question(server):
     stream = Remote(server, pictures(4, seed=5))
     question = [{"role": "system", "content": "Be brief."}, user(video(stream.url), "?")]
@@ -193,6 +198,7 @@ def test_new_frames_are_prefilled_before_the_next_question(server):
     assert same(warm, ask(server, *question, cache_salt="fresh"))
 
 
+@every_family
 def test_a_still_scene_and_a_week_long_stream_are_answered(server):
     stream, url = Remote(server, policy="uniform"), image_url(picture(0))
     sent = stream.send(frames=[{"url": url, "time": hour * 3600} for hour in range(169)]).json()

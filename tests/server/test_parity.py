@@ -1,4 +1,4 @@
-"""The plugin against stock vLLM and transformers, on a generated Qwen2.5-VL."""
+"""The plugin against stock vLLM and transformers, on a generated checkpoint of each Qwen."""
 
 from uuid import uuid4
 
@@ -8,9 +8,9 @@ from benchmarks.harness.server import PLUGIN, serve
 from benchmarks.harness.video import image, image_url, list_url, user, video
 from tests.support.reference import Reference
 from tests.support.scenes import picture, pictures
-from tests.support.servers import Remote, ask, cached, logprobs, same
+from tests.support.servers import Remote, ask, cached, every_family, logprobs, same
 
-pytestmark = pytest.mark.server
+pytestmark = [pytest.mark.server, every_family]
 
 PHOTO = image(image_url(picture(7, 84, 56)))
 CLIP = video(list_url(pictures(30)))
@@ -43,7 +43,8 @@ def test_with_everything_kept_it_matches_stock_vllm(server, stock, chat):
 
 def test_a_stream_matches_stock_vllm_after_every_frame(server, stock):
     stream, frames = Remote(server), pictures(7, seed=2)
-    for time, frame in enumerate(frames):
+    stream.send(video_url=list_url(frames[:1]))  # stock Qwen3-VL refuses a single frame
+    for time, frame in enumerate(frames[1:], 1):
         stream.send(frames=[{"url": image_url(frame), "time": time}]).raise_for_status()
         expected = ask(stock, user(video(list_url(frames[: time + 1])), "Now?"))
         assert same(ask(server, user(video(stream.url), "Now?")), expected)
@@ -55,14 +56,16 @@ def distance_from_transformers(server, checkpoint, policy, count):
     stream = Remote(server, frames, policy=policy, match_threshold=0.9)
     memory = stream.read("/memory")
     views = memory["history"] + memory["recent"]
-    kept = [int(view["start"]) // 2 * 20 + cell for view in views for cell in view["cells"]]
+    kept = {view["unit"]: view["cells"] for view in views}
     assert memory["history"]
-    assert 256 < len(kept) < 0.8 * stream.read()["tokens_seen"]  # chunked, and compressed
+    assert (
+        256 < sum(map(len, kept.values())) < 0.8 * stream.read()["tokens_seen"]
+    )  # chunked, and compressed
     gaps = {False: [], True: []}
     for reply in cold_and_warm(server, [user(video(stream.url), "What happened?")]):
-        answer = reply.choices[0].token_ids
+        shown = frames, kept, reply.prompt_token_ids, reply.choices[0].token_ids
         for consecutive, found in gaps.items():
-            expected = reference.logprobs(frames, kept, "What happened?", answer, consecutive)
+            expected = reference.logprobs(*shown, consecutive)
             found += [abs(value - expected[at].item()) for at, value in logprobs(reply).items()]
     return max(gaps[False]), max(gaps[True])
 

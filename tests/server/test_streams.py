@@ -7,20 +7,21 @@ from PIL import Image
 from benchmarks.harness.video import data_url, image_url, jpeg, list_url, user, video
 from tests.support import files
 from tests.support.scenes import picture, pictures
-from tests.support.servers import Remote, ask, same
+from tests.support.servers import Remote, ask, every_family, same
 
-pytestmark = pytest.mark.server
+pytestmark = [pytest.mark.server, every_family]
 
 FRAME = image_url(picture(1))
 
 
-def test_a_stream_from_creation_to_deletion(server):
+def test_a_stream_from_creation_to_deletion(server, unit):
     http = server.http
     id = http.post("/v1/streams", json={}).json()["id"]
     path = f"/v1/streams/{id}"
     assert http.post("/v1/streams", json={"id": id}).status_code == 409
     pushed = http.post(f"{path}/frames", json={"video_url": list_url(pictures(4))}).json()
-    counts = {"frames_seen": 4, "frames_encoded": 4, "tokens_seen": 40, "tokens_retained": 40}
+    counts = {"frames_seen": 4, "frames_encoded": 4, "tokens_seen": 2 * unit}
+    counts["tokens_retained"] = 2 * unit
     assert pushed.items() >= (counts | {"seconds": 3, "url": f"objectstream://{id}"}).items()
     assert http.get(path).json() == pushed
     assert pushed in http.get("/v1/streams").json()["data"]
@@ -96,7 +97,7 @@ def test_pictures_show_the_newest_frame_and_what_is_remembered(server):
     assert server.http.get(f"{stream.path}/thumbnails/3").status_code == 404
 
 
-def test_metrics_count_what_streams_do(server):
+def test_metrics_count_what_streams_do(server, unit):
     names = ("frames_seen_total", "frames_encoded_total", "tokens_seen_total")
     names += ("ingest_lag_seconds_count", "streams", "tokens_retained")
 
@@ -105,6 +106,6 @@ def test_metrics_count_what_streams_do(server):
 
     before, stream = read(), Remote(server)
     stream.send(frames=[{"url": FRAME}] * 4)
-    assert list(read() - before) == [4, 2, 40, 1, 1, 40]
+    assert list(read() - before) == [4, 2, 2 * unit, 1, 1, 2 * unit]
     server.http.delete(stream.path)
-    assert list(read() - before) == [4, 2, 40, 1, 0, 0]
+    assert list(read() - before) == [4, 2, 2 * unit, 1, 0, 0]

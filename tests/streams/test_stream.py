@@ -151,8 +151,8 @@ async def test_a_file_is_read_once_for_each_tenant(service, engine, tmp_path):
 async def test_prefill_ahead_waits_for_an_idle_engine_and_an_earlier_question(service, engine):
     asked, ignored, prefilled = service.streams.create(), service.streams.create(), []
 
-    async def prefill(segments):
-        prefilled.append([segment.key for segment in segments])
+    async def prefill(snapshot):
+        prefilled.append([segment.key for segment in snapshot.segments])
 
     await push(service, asked, 0, 1)
     service.commons.ahead.asked(asked, await asked.snapshot(), prefill)

@@ -1,6 +1,8 @@
 """What transformers makes of a video of which only some tokens are kept."""
 
+import re
 from io import BytesIO
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -16,32 +18,70 @@ class Reference:
         self.model = AutoModelForImageTextToText.from_pretrained(checkpoint, dtype=torch.float32)
 
     @torch.no_grad()
-    def logprobs(self, frames, kept, question, answer, consecutive=False):
-        """`[len(answer), vocabulary]`, given the video tokens at the indices `kept`.
+    def logprobs(self, frames, kept, prompt, answer, consecutive=False):
+        """`[len(answer), vocabulary]`, for a `prompt` that shows the cells `kept` of each unit.
 
-        The whole video, at 1 fps, is embedded and positioned by transformers. Then the
-        other tokens are taken out, and text resumes after the largest position left.
+        The whole video, at 1 fps, is embedded and positioned by transformers. Then the other
+        tokens are taken out.
         """
         model, count = self.model.model, len(frames)
         pixels = np.stack([Image.open(BytesIO(jpeg(frame))) for frame in frames])
-        text = self.processor.apply_chat_template(
-            [user({"type": "video"}, question)], add_generation_prompt=True
-        )
+        text = self.processor.apply_chat_template([user({"type": "video"})])
         metadata = {"fps": 1, "total_num_frames": count, "frames_indices": list(range(count))}
         inputs = self.processor(
-            text=[text], videos=[pixels], video_metadata=[metadata], return_tensors="pt"
+            text=[text],
+            videos=[pixels],
+            video_metadata=[metadata],
+            do_sample_frames=False,
+            return_tensors="pt",
         )
-        positions = model.get_rope_index(**inputs)[0][:, 0]
-        features = model.get_video_features(inputs.pixel_values_videos, inputs.video_grid_thw)
-        ids = inputs.input_ids[0]
-        start, end = (ids == model.config.video_token_id).nonzero()[[0, -1], 0].tolist()
-        after = torch.tensor([*ids[end + 1 :], *answer[:-1]])
-        embed = model.get_input_embeddings()
-        embeds = torch.cat([embed(ids[:start]), features.pooler_output[0][kept], embed(after)])
-        positions = torch.cat([positions[:, :start], positions[:, start:][:, kept]], 1)
-        following = positions.max() + 1 + torch.arange(len(after)).expand(3, -1)
-        positions = torch.cat([positions, following], 1)
+        encoded = model.get_video_features(inputs.pixel_values_videos, inputs.video_grid_thw)
+        is_video = inputs.input_ids[0] == model.config.video_token_id
+        units = int(inputs.video_grid_thw[0, 0])
+        original = model.get_rope_index(**inputs)[0][:, 0, is_video].unflatten(1, (units, -1))
+        rows = [unit * original.shape[2] + cell for unit, cells in kept.items() for cell in cells]
+
+        ids = torch.tensor([*prompt, *answer[:-1]])
+        shown = ids == model.config.video_token_id
+        embeds = model.get_input_embeddings()(ids)
+        embeds[shown] = encoded.pooler_output[0][rows]
+        extra = {}
+        if levels := getattr(encoded, "deepstack_features", None):
+            deep = [level[0][rows] for level in levels]
+            extra = {"visual_pos_masks": shown[None], "deepstack_visual_embeds": deep}
+            positions = self._captioned(ids, shown, kept, original, inputs.input_ids[0])
+        else:
+            positions = _timed(shown, original.flatten(1)[:, rows])
         if consecutive:
-            positions = torch.arange(len(embeds)).expand(3, -1)
-        output = model.language_model(inputs_embeds=embeds[None], position_ids=positions[:, None])
+            positions = torch.arange(len(ids)).expand(3, -1)
+        output = model.language_model(
+            inputs_embeds=embeds[None], position_ids=positions[:, None], **extra
+        )
         return self.model.lm_head(output.last_hidden_state[0, -len(answer) :]).log_softmax(-1)
+
+    def _captioned(self, ids, shown, kept, original, whole):
+        """Qwen3-VL. A run of tokens has the caption of its first unit, and a whole grid's room."""
+        decode, units = self.processor.tokenizer.decode, iter(kept.items())
+        theirs, ours = (re.findall(r"<[\d.]+ seconds>", decode(each)) for each in (whole, ids))
+        positions, resume = [], 0
+        for visual, run in groupby(shown.tolist()):
+            length, step = len(list(run)), 0
+            if not visual:
+                positions.append(resume + torch.arange(length).expand(3, -1))
+                resume += length
+                continue
+            while length:
+                unit, cells = next(units)
+                assert step or ours.pop(0) == theirs[unit]
+                grid = original[:, unit] - original[:, unit].min()
+                positions.append(resume + grid[:, cells] + torch.tensor([[step], [0], [0]]))
+                length, step = length - len(cells), step + 1
+            resume += max(step, int(grid.max()) + 1)
+        return torch.cat(positions, 1)
+
+
+def _timed(shown, video):
+    """Qwen2.5-VL. Tokens keep their positions, and text resumes after the largest."""
+    start, end = shown.nonzero()[[0, -1], 0].tolist()
+    before, after = torch.arange(start), video.max() + 1 + torch.arange(len(shown) - end - 1)
+    return torch.cat([before.expand(3, -1), video, after.expand(3, -1)], 1)

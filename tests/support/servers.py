@@ -1,5 +1,6 @@
 """The servers that the tests share. Each takes about half a minute to start."""
 
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -23,9 +24,26 @@ TINY_FLAGS = (
 )
 
 
+# None is the family that all other tests use, so its servers are shared with them.
+every_family = pytest.mark.parametrize(
+    "shape", [None, *checkpoint.FAMILIES[1:]], ids=checkpoint.FAMILIES, indirect=True
+)
+
+
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    return checkpoint.generate(tmp_path_factory.mktemp("tiny"), checkpoint.TINY, torch.float32)
+def shape(request):
+    return replace(checkpoint.TINY, family=getattr(request, "param", None) or "qwen2_5_vl")
+
+
+@pytest.fixture
+def unit(shape):
+    """The tokens in a unit of `picture`s."""
+    return round(112 / shape.cell) * round(140 / shape.cell)
+
+
+@pytest.fixture(scope="session")
+def tiny(shape, tmp_path_factory):
+    return checkpoint.generate(tmp_path_factory.mktemp("tiny"), shape, torch.float32)
 
 
 @pytest.fixture(scope="session")

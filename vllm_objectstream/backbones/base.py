@@ -17,10 +17,12 @@ class Backbone(ABC):
     marker: ClassVar[str]
     """Stands for a video in a message. It holds the token `marker_id` once."""
     marker_rim: ClassVar[int] = 0
-    """How many tokens of the marker are on each side of that one."""
+    """How many tokens of the marker are on each side of that one. A snapshot replaces all."""
 
     marker_id: int
     visual_id: int
+    scored_width: int | None = None
+    """How many of a token's channels say what it looks like, if not all."""
 
     def __init__(self, config: Any, processor: Any, *, normalize: bool) -> None:
         """Take transformers' config and processor. Set `normalize` unless the model does it."""

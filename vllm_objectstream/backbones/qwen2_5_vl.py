@@ -1,6 +1,6 @@
 """Qwen2.5-VL: two frames make a unit, and each token keeps its own (time, row, column)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from transformers.models.qwen2_vl.video_processing_qwen2_vl import smart_resize
 from vllm_objectstream.backbones.base import Backbone
 from vllm_objectstream.backbones.snapshot import Segment, Snapshot, runs
 from vllm_objectstream.errors import BadMediaError
-from vllm_objectstream.memory import Retained, UnitShape
+from vllm_objectstream.memory import Retained, UnitShape, View
 
 # The model was trained on sequences this long. One video may span half as many positions.
 TRAINED_POSITIONS = 32_768
@@ -28,7 +28,6 @@ class Qwen25VL(Backbone):
         self.marker_id = self.visual_id = config.video_token_id
         self._vision = config.vision_config
         self._cell = self._vision.patch_size * self._vision.spatial_merge_size
-        self._span = min(config.text_config.max_position_embeddings, TRAINED_POSITIONS) // 2
 
     def shape(self, max_pixels: int, frame_size: tuple[int, int] | None = None) -> UnitShape:
         pixels = np.prod(self._size(*frame_size, max_pixels)) if frame_size else None
@@ -50,18 +49,16 @@ class Qwen25VL(Backbone):
         views = retained.history + retained.recent
         seconds = np.array([view.moment.start - origin for view in views])
         steps = (seconds * self._vision.tokens_per_second + 1e-6).astype(np.int64)
-        time = dict(zip(views, shrink_gaps(steps, self._span), strict=True))
+        span = min(self.config.text_config.max_position_embeddings, TRAINED_POSITIONS) // 2
+        time = dict(zip(views, shrink_gaps(steps, span), strict=True))
         most = max((view.moment.size for view in retained.history), default=0)
         segments, resume = [], 0
         for run in [*runs(retained.history, most), *([unit] for unit in retained.recent)]:
-            counts = [len(view.cells) for view in run]
-            cells = np.concatenate([view.cells for view in run])
-            columns = np.repeat([view.moment.columns for view in run], counts)
-            times = np.repeat([time[view] for view in run], counts)
-            positions = np.stack([times, *np.divmod(cells, columns)])
-            segments.append(Segment([self.visual_id] * len(cells), run, positions - resume))
+            positions = positions_of(run, (time[view] for view in run))
+            segments.append(Segment([self.visual_id] * positions.shape[1], run, positions - resume))
             resume = max(resume, int(positions.max()) + 1)
-        return Snapshot(tuple(segments))
+        start, end = self.config.vision_start_token_id, self.config.vision_end_token_id
+        return Snapshot(tuple(segments), opening_ids=[start], closing_ids=[end])
 
     def _most_pixels(self, max_pixels: int) -> int:
         return min(max_pixels, self.processor.video_processor.size["longest_edge"])
@@ -79,6 +76,14 @@ class Qwen25VL(Backbone):
         rows = min(rows, most // self._cell**2)
         columns = min(columns, most // self._cell**2 // rows)
         return rows * self._cell, columns * self._cell
+
+
+def positions_of(views: Sequence[View], times: Iterable[int]) -> NDArray[np.int64]:
+    """`[3, tokens]`: the time of each token's view, and its row and column."""
+    counts = [len(view.cells) for view in views]
+    cells = np.concatenate([view.cells for view in views])
+    columns = np.repeat([view.moment.columns for view in views], counts)
+    return np.stack([np.repeat(list(times), counts), *np.divmod(cells, columns)])
 
 
 def shrink_gaps(times: NDArray[np.int64], span: int) -> NDArray[np.int64]:

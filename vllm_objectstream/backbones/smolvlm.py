@@ -1,7 +1,6 @@
 """SmolVLM2: one frame makes a unit of 8 x 8 tokens, and a caption gives its time."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from math import isqrt
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
 from vllm_objectstream.backbones.base import Backbone
+from vllm_objectstream.backbones.captions import A_WEEK, captioned_history
 from vllm_objectstream.backbones.snapshot import Segment, Snapshot, runs
 from vllm_objectstream.memory import Retained, UnitShape, View
 from vllm_objectstream.memory.tokens import clock
@@ -17,7 +17,6 @@ from vllm_objectstream.memory.tokens import clock
 # The model's own opening states the number of frames, and so would change with each one.
 OPENING = "You are provided the following series of frames from a video.\n"
 CLOSING = "\n\n"
-A_WEEK = 7 * 24 * 3600
 
 # This model pays little heed to the captions, and takes whatever it reads best to be in view.
 # So in a stream with a gallery, history is shown fainter, and the newest frame twice.
@@ -76,13 +75,12 @@ class SmolVLM(Backbone):
                 segments.append(Segment(text + visual, run, gain=gain))
                 text = []
             text += self._frame_end
-        return Snapshot(tuple(segments), text + self._ids(CLOSING))
+        return Snapshot(tuple(segments), closing_ids=text + self._ids(CLOSING))
 
     def _past(self, retained: Retained) -> list[Sequence[View]]:
         """History, in groups that each get a caption."""
         if not retained.gallery:
-            spare = retained.history_room - sum(len(view.cells) for view in retained.history)
-            return share_captions(retained.history, max(1, spare // self._caption))
+            return captioned_history(retained, self._caption)
         # Scattered tokens would blur a coherent view whose caption they shared.
         scattered = [view for view in retained.history if view.moment not in retained.gallery]
         coherent = ([view] for view in retained.history if view.moment in retained.gallery)
@@ -93,17 +91,3 @@ class SmolVLM(Backbone):
 
     def _ids(self, text: str) -> list[int]:
         return self.processor.tokenizer.encode(text, add_special_tokens=False)
-
-
-def share_captions(views: Sequence[View], most: int) -> list[Sequence[View]]:
-    """Make at most `most` groups of views. The largest views get to open one, and so to
-    have their own time shown; then come those after the longest gaps."""
-    gaps = [later.moment.start - view.moment.start for view, later in pairwise(views)]
-
-    def claim(i: int) -> tuple[int, int, int]:
-        # Among equals, multiples of a higher power of two go first, which spreads the cuts.
-        return len(views[i].cells) // 8, round(gaps[i - 1]), i & -i
-
-    order = sorted(range(1, len(views)), key=claim, reverse=True)
-    cuts = [0, *sorted(order[: most - 1]), len(views)]
-    return [views[start:end] for start, end in pairwise(cuts) if start < end]

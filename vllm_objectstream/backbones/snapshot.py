@@ -43,11 +43,12 @@ class Segment:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Takes the place of the backbone's marker token in a prompt."""
+    """Takes the place of the backbone's marker in a prompt."""
 
     segments: tuple[Segment, ...]
+    opening_ids: Sequence[int] = ()
     closing_ids: Sequence[int] = ()
-    note_ids: Sequence[int] = ()  # text for after the marker's last token
+    note_ids: Sequence[int] = ()  # text for after the video
 
     def reusing(self, earlier: "Snapshot") -> "Snapshot":
         """The same, with the tensors of unchanged segments already joined."""

@@ -8,7 +8,7 @@ from vllm.logger import init_logger
 from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import CpuArchEnum
 
-from vllm_objectstream.cpu import attention
+from vllm_objectstream.cpu import attention, experts
 
 logger = init_logger("vllm.objectstream")
 
@@ -16,6 +16,13 @@ KV_CACHE_BYTES = 2 << 30
 
 
 class InterpretedCpuPlatform(CpuPlatform):
+    @property
+    def supported_dtypes(self) -> list[torch.dtype]:
+        """Without instructions for it, bfloat16 is about ten times slower than float32."""
+        has = torch.cpu.get_capabilities()
+        native = any(has[feature] for feature in has if "bf16" in feature)
+        return super().supported_dtypes if native else [torch.float32]
+
     @classmethod
     def get_cpu_architecture(cls) -> CpuArchEnum:
         # Every named architecture selects compiled kernels that the CUDA wheel lacks.
@@ -31,6 +38,8 @@ class InterpretedCpuPlatform(CpuPlatform):
         for name, kernel in {
             "cpu_attention_with_kv_cache": attention.attend,
             "cpu_attn_reshape_and_cache": attention.store,
+            "prepack_moe_weight": experts.pack,
+            "cpu_fused_moe": experts.mix,
             # Thread scheduling and NUMA binding are left to PyTorch and the system.
             "get_scheduler_metadata": lambda *_: None,
             "init_cpu_memory_env": lambda *_: None,
@@ -39,9 +48,9 @@ class InterpretedCpuPlatform(CpuPlatform):
 
     @classmethod
     def register_triton_kernel_overrides(cls) -> None:
-        from vllm_objectstream.cpu import sampling
+        from vllm_objectstream.cpu import interpreter
 
-        sampling.install()
+        interpreter.install()
 
     @classmethod
     def update_block_size_for_backend(cls, vllm_config: Any) -> None:

@@ -57,7 +57,7 @@ class GalleryMemory(PaperMemory):
         memory, room = super()._append(unit), self.budget.history_tokens
         if not (self.settings.object_memory and self.settings.view_tokens):
             return memory
-        keys = project(unit.features)
+        keys = project(unit.looks)
         familiar, novelty = self.familiar.observe(keys)
         known = follow(self.gallery, unit.moment, keys)
         side = isqrt(max(self.settings.view_tokens, room // MOST_VIEWS))

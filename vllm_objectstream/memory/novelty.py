@@ -31,7 +31,7 @@ def contrast(one: View, other: View) -> float:
 
     At 1, they differ from the other as much as a usual token does from its own frame.
     """
-    ours, theirs = project(one.features), project(other.features)
+    ours, theirs = project(one.looks), project(other.looks)
     alike = ours @ theirs.T
     novelty = 1 - torch.cat([alike.amax(0), alike.amax(1)])
     usual = torch.cat([saliency(ours), saliency(theirs)]).median().clamp(min=1e-6)

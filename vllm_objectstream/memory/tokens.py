@@ -33,6 +33,7 @@ class Moment:
     end: float  # seconds, of its last frame
     rows: int
     columns: int
+    width: int | None = None  # how many of a token's channels are scored, if not all
 
     @property
     def size(self) -> int:
@@ -61,6 +62,11 @@ class View:
     moment: Moment
     cells: tuple[int, ...]
     features: Tensor  # [len(cells), width], as the encoder gave them
+
+    @property
+    def looks(self) -> Tensor:
+        """The part of `features` that is scored."""
+        return self.features[:, : self.moment.width]
 
     @cached_property
     def digest(self) -> bytes:

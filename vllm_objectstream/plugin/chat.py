@@ -12,7 +12,7 @@ from typing import Any
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import GracefulHTTPError
 
-from vllm_objectstream.backbones.snapshot import Segment, Snapshot
+from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.plugin import prompt as prompts
 from vllm_objectstream.plugin.engine import VllmEngine
@@ -76,8 +76,8 @@ class ChatRenderer:
         return rendered, [spliced]
 
     def _prefiller(self, opening: Prompt, lora: Any) -> Any:
-        async def prefill(segments: Sequence[Segment]) -> None:
-            place, snapshot = len(opening["prompt_token_ids"]) - 1, Snapshot(tuple(segments))
+        async def prefill(snapshot: Snapshot) -> None:
+            place = len(opening["prompt_token_ids"]) - 1
             prompt = prompts.splice(opening, [place], [snapshot], self._commons.backbone)
             await self._engine.prefill(prompt, lora)
 

@@ -35,13 +35,13 @@ def splice(
     ids: list[int] = []
     segments, ranges, shifts, done = [], [], [0], 0
     for place, snapshot in zip(places, snapshots, strict=True):
-        ids += old[done:place]
+        ids += [*old[done : max(0, place - backbone.marker_rim)], *snapshot.opening_ids]
         for segment in snapshot.segments:
             segments.append(segment)
             ranges.append(_range(segment, len(ids), backbone.visual_id))
             ids += segment.token_ids
         done = place + 1 + backbone.marker_rim
-        ids += [*snapshot.closing_ids, *old[place + 1 : done], *snapshot.note_ids]
+        ids += [*snapshot.closing_ids, *snapshot.note_ids]
         shifts.append(len(ids) - done)
     images = {
         modality: [replace(r, offset=r.offset + shifts[bisect(places, r.offset)]) for r in others]

@@ -77,7 +77,7 @@ def check_model(model_config: Any) -> Any:
     if family not in BACKBONES or model_config.runner_type != "generate":
         refuse(
             f"{model_config.model} (type {family}) is not supported. Serve a chat model of type "
-            f"{' or '.join(BACKBONES)}, such as Qwen/Qwen2.5-VL-3B-Instruct, or drop the flag."
+            f"{', '.join(BACKBONES)}, such as Qwen/Qwen2.5-VL-3B-Instruct, or drop the flag."
         )
     if model_config.using_transformers_backend():
         refuse("remove --model-impl. The plugin extends vLLM's own model code.")

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 
-from vllm_objectstream.backbones.snapshot import Segment, Snapshot
+from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.streams.encoder import POLL_SECONDS, Encoder
 from vllm_objectstream.streams.stream import Stream
 
@@ -15,15 +15,15 @@ logger = logging.getLogger("vllm.objectstream")
 INTEREST_SECONDS = 300  # how long after a question another is expected
 CHUNK_TOKENS = 256  # a request that arrives meanwhile waits for one chunk at most
 
-Prefill = Callable[[Sequence[Segment]], Awaitable[None]]
-"""Runs the last question's prompt up to the video, and then these segments."""
+Prefill = Callable[[Snapshot], Awaitable[None]]
+"""Runs the last question's prompt up to the video, and then this much of it."""
 
 
 @dataclass
 class _Interest:
     stream: Stream
     prefill: Prefill
-    cached: Sequence[Segment]
+    cached: Sequence[str]  # the keys of segments
     until: float
 
 
@@ -38,8 +38,8 @@ class PrefillAhead:
 
     def asked(self, stream: Stream, snapshot: Snapshot, prefill: Prefill) -> None:
         if not stream.deleted:
-            until = monotonic() + INTEREST_SECONDS
-            self._interests[stream] = _Interest(stream, prefill, snapshot.segments, until)
+            keys, until = [s.key for s in snapshot.segments], monotonic() + INTEREST_SECONDS
+            self._interests[stream] = _Interest(stream, prefill, keys, until)
 
     def changed(self, stream: Stream) -> None:
         if stream in self._interests and self._interests[stream].until > monotonic():
@@ -69,10 +69,10 @@ class PrefillAhead:
             self._worker = None
 
     async def _advance(self, interest: _Interest) -> None:
-        segments = (await interest.stream.snapshot()).segments
-        done = 0
+        snapshot = await interest.stream.snapshot()
+        segments, done = snapshot.segments, 0
         while done < min(len(segments), len(interest.cached)):
-            if segments[done].key != interest.cached[done].key:
+            if segments[done].key != interest.cached[done]:
                 break
             done += 1
         if done < len(segments) and self._encoder.idle:
@@ -80,7 +80,7 @@ class PrefillAhead:
             while done < len(segments) and tokens < CHUNK_TOKENS:
                 tokens += len(segments[done].token_ids)
                 done += 1
-            await interest.prefill(segments[:done])
-            interest.cached = segments[:done]
+            await interest.prefill(replace(snapshot, segments=segments[:done], note_ids=()))
+            interest.cached = [segment.key for segment in segments[:done]]
         if done < len(segments):
             self.changed(interest.stream)

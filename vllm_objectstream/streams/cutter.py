@@ -51,6 +51,7 @@ class Cutter:
             held.moment.start if held else frame.time,
             frame.time,
             *self.backbone.grid(picture.pixels),
+            self.backbone.scored_width,
         )
         changed = cutter.last is None or cutter.last.pictures != padded
         cutter = replace(

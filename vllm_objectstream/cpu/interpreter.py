@@ -1,8 +1,9 @@
-"""Makes sampling affordable under Triton's interpreter, which pays by the block."""
+"""Avoids the kernels that are dearest under Triton's interpreter, which pays by the block."""
 
 from collections.abc import Callable
 from typing import Any
 
+from vllm.model_executor.models import qwen3_vl
 from vllm.triton_utils import triton
 from vllm.v1.sample.ops import topk_topp_triton
 from vllm.v1.worker.gpu.sample import gumbel
@@ -27,3 +28,4 @@ class _OneBlockPerRow:
 def install() -> None:
     gumbel._gumbel_sample_kernel = _OneBlockPerRow(gumbel._gumbel_sample_kernel)
     topk_topp_triton.is_supported = lambda vocab_size: False  # vLLM then uses PyTorch
+    qwen3_vl.triton_pos_embed_interpolate = qwen3_vl.pos_embed_interpolate_native
