@@ -16,7 +16,7 @@ lint: .venv/installed
 tools: .venv/installed
 	command -v mediamtx || test -x .venv/mediamtx/bin/mediamtx || ! command -v micromamba \
 		|| micromamba create -qy -p "$(CURDIR)/.venv/mediamtx" -c conda-forge mediamtx
-	command -v chromium || test -z "$$CI" || (apt-get update -qq && apt-get install -qqy chromium)
+	command -v chromium || test -z "$$CI" || (apt-get update -qq && apt-get install -qqy --no-install-recommends chromium)
 
 demo: .venv/installed
 	$(BIN)/python -m examples.demo $(ARGS)

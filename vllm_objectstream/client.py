@@ -3,13 +3,18 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
+from urllib.parse import quote
 
 import httpx
 
 from vllm_objectstream.errors import ObjectStreamError
+
+SESSION = "X-Session-ID"  # vllm-router picks a replica by this header
+PROBES_PER_REPLICA = 40
 
 
 class ServerError(ObjectStreamError):
@@ -36,6 +41,30 @@ class Client:
             limits=httpx.Limits(max_keepalive_connections=0),  # decoding outlasts keep-alive
         )
         self._model_name = model
+        self.session: str | None = None
+        """Set it to a stream's id before any call about that stream."""
+
+    def replicas(self) -> list[Self]:
+        """A client for each replica, if the server is a router, and else this one.
+
+        All go through the router, whose workers may have no other way in.
+        """
+        try:
+            count = len(self.call("GET", "/../workers")["workers"])
+        except ServerError:
+            return [self]
+        found: dict[str, Self] = {}
+        fault = "The router sends nothing to the others."
+        for number in range(PROBES_PER_REPLICA * count):
+            probe = copy(self)
+            probe.session = str(number)
+            try:
+                found.setdefault(probe.call("GET", "/replica")["id"], probe)
+            except ServerError as error:
+                fault = str(error)
+            if len(found) == count:
+                return list(found.values())
+        raise ServerError(f"Only {len(found)} of the router's {count} replicas answer. {fault}")
 
     @cached_property
     def model(self) -> Model:
@@ -69,6 +98,7 @@ class Client:
     @contextmanager
     def _request(self, method: str, route: str, body: Any, **how: Any) -> Iterator[httpx.Response]:
         request = f"{method} {self._url}{route}"
+        how["headers"] = {SESSION: quote(self.session, safe="@:")} if self.session else None
         try:
             with self._http.stream(method, self._url + route, json=body, **how) as response:
                 if not response.is_success:

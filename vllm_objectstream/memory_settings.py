@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-MAX_FPS = 60
+MIN_FPS, MAX_FPS = 1e-6, 60
+MAX_SECONDS = 1e11  # Unix time fits. Unix time in milliseconds, a likely slip, does not.
 
 
 def bounded(default: float, **bounds: float) -> Any:
@@ -16,7 +17,7 @@ class MemorySettings:
     """What a stream's `config` may set. Sizes default to the paper's online budget."""
 
     policy: Literal["objectstream", "paper", "window", "uniform", "topk"] = "objectstream"
-    fps: float = bounded(1, gt=0, le=MAX_FPS)
+    fps: float = bounded(1, ge=MIN_FPS, le=MAX_FPS)
     max_pixels: int = bounded(401_408, ge=56 * 56, le=3840 * 2160)
     change_gate: bool = True
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from vllm_objectstream.errors import ObjectStreamError
-from vllm_objectstream.memory_settings import MAX_FPS, MemorySettings, bounded
+from vllm_objectstream.memory_settings import MAX_FPS, MIN_FPS, MemorySettings, bounded
 
 T = TypeVar("T", bound="MemorySettings | Sampling")
 
@@ -23,7 +23,16 @@ class Settings(MemorySettings):
     prefill_ahead: bool = True
     reserve_tokens: int = bounded(2048, ge=0)
     file_cache_bytes: int = bounded(2 << 30, ge=0)
+    durable: bool = True
+    idle_seconds: float = bounded(600, gt=0)
+    create_on_use: bool = True
     max_streams: int = bounded(256, ge=1)
+    max_queued_pushes: int = bounded(256, ge=1)
+    max_queued_videos: int = bounded(256, ge=1)
+    max_state_bytes: int = bounded(1 << 40, ge=1)
+    max_request_bytes: int = bounded(1 << 30, ge=1)
+    max_request_frames: int = bounded(4096, ge=1)
+    max_frame_bytes: int = bounded(128 << 20, ge=1)
     max_file_bytes: int = bounded(32 << 30, ge=1)
     max_file_frames: int = bounded(200_000, ge=1)
     max_source_pixels: int = bounded(8192 * 4320, ge=1)
@@ -54,8 +63,8 @@ class Sampling:
     num_frames: int = bounded(-1, le=10**9)
 
     def __post_init__(self) -> None:
-        if any(value <= 0 and value != -1 for value in (self.fps, self.num_frames)):
-            raise ValueError("fps and num_frames must be above 0, or -1")
+        if any(value < MIN_FPS and value != -1 for value in (self.fps, self.num_frames)):
+            raise ValueError(f"fps and num_frames must be {MIN_FPS} or more, or -1")
 
 
 def parse(kind: type[T], given: Any, name: str) -> T:

@@ -65,6 +65,12 @@ QWEN_3B = Shape(2048, 11008, 36, 16, 2, vocabulary=151_936)
 BENCHMARK = replace(QWEN_3B, layers=4, vision_layers=4, vocabulary=320)
 # Large weights make attention sharp, so that a token in the wrong position shows.
 TINY = Shape(128, 256, 2, 2, 1, 64, 128, 2, 2, deviation=0.15)
+# The small step makes nearly every prompt with video a chunked prefill.
+TINY_FLAGS = (
+    *("--dtype", "float32", "--max-model-len", "8192", "--max-num-batched-tokens", "256"),
+    *("--kv-cache-memory-bytes", "64M", "--gpu-memory-utilization", "0.1"),
+    *("--enable-prompt-tokens-details", "--served-model-name", "tiny", "--block-size", "32"),
+)
 
 
 def processor(shape: Shape) -> Any:

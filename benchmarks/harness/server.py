@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from openai import OpenAI
 from websockets.sync.client import ClientConnection, connect
 
 VLLM = (str(Path(sys.executable).with_name("vllm")),)
+ROUTER = str(Path(sys.executable).with_name("vllm-router"))
 START_SECONDS = 1800  # the first start may download the model
 # By default the server and its clients both drop a connection after 5 idle seconds, and race.
 ENV = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "3600"}
@@ -33,32 +34,44 @@ class Server:
     key: str
     process: subprocess.Popen[bytes]
     log: Path
+    headers: Mapping[str, str] | None = None  # of its clients
 
     @cached_property
     def http(self) -> httpx.Client:
-        headers = {"Authorization": f"Bearer {self.key}"}
+        headers = {"Authorization": f"Bearer {self.key}", **(self.headers or {})}
         return httpx.Client(base_url=self.url, headers=headers, timeout=None)
 
     @cached_property
     def openai(self) -> OpenAI:
-        return OpenAI(base_url=f"{self.url}/v1", api_key=self.key, timeout=None, max_retries=0)
+        options = {"timeout": None, "max_retries": 0, "default_headers": self.headers}
+        return OpenAI(base_url=f"{self.url}/v1", api_key=self.key, **options)
 
     @cached_property
     def model(self) -> str:
         return self.openai.models.list().data[0].id
 
+    @property
+    def processes(self) -> list[psutil.Process]:
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
     def peak_memory_bytes(self) -> int:
         """Peak resident memory since the last call, summed over the server's processes."""
-        root, kilobytes = psutil.Process(self.process.pid), 0
-        for process in (root, *root.children(recursive=True)):
+        kilobytes = 0
+        for process in self.processes:
             folder = Path(f"/proc/{process.pid}")
             kilobytes += int((folder / "status").read_text().partition("VmHWM:")[2].split()[0])
             (folder / "clear_refs").write_text("5")  # starts the next peak afresh
         return kilobytes << 10
 
     def cpu_seconds(self) -> float:
-        root = psutil.Process(self.process.pid)
-        return sum(sum(p.cpu_times()[:2]) for p in (root, *root.children(recursive=True)))
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes)
+
+    def kill(self) -> None:
+        """kill -9, for all its processes."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
 
     def socket(self, **options: Any) -> ClientConnection:
         url = self.url.replace("http", "ws", 1) + "/v1/video/chat/stream"
@@ -87,31 +100,50 @@ def serve(
     env: Mapping[str, str] | None = None,
     command: Sequence[str] = VLLM,
     cwd: Path | None = None,
+    port: int | None = None,
 ) -> Iterator[Server]:
-    port = free_port()
+    port = port or free_port()
     flags += ("--host", "127.0.0.1", "--port", str(port), *(("--api-key", *keys) if keys else ()))
-    with NamedTemporaryFile(prefix="vllm-", suffix=".log") as log, TemporaryDirectory() as state:
+    with TemporaryDirectory() as state:
+        env = {**ENV, "XDG_STATE_HOME": state, **(env or {})}
+        with _running([*command, "serve", str(model), *flags], port, keys, env, cwd) as server:
+            yield server
+
+
+def route(urls: Sequence[str], keys: Sequence[str] = ()) -> AbstractContextManager[Server]:
+    """vllm-router, as docs/operations.md has it."""
+    port = free_port()
+    command = [ROUTER, "--policy", "consistent_hash", "--disable-retries"]
+    command += ["--disable-circuit-breaker", "--health-failure-threshold", "1000000000"]
+    command += ["--worker-urls", *urls, "--worker-startup-check-interval", "1"]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+    return _running(command, port, keys, {}, None)
+
+
+@contextmanager
+def _running(
+    command: Sequence[str], port: int, keys: Sequence[str], env: Mapping[str, str], cwd: Path | None
+) -> Iterator[Server]:
+    with NamedTemporaryFile(prefix="vllm-", suffix=".log") as log:
         process = subprocess.Popen(
-            [*command, "serve", str(model), *flags],
+            command,
             stdout=log,
             stderr=subprocess.STDOUT,
-            env={**os.environ, **ENV, "XDG_STATE_HOME": state, **(env or {})},
+            env={**os.environ, **env},
             cwd=cwd,
             start_new_session=True,
         )
+        key = keys[0] if keys else "unused"
+        server = Server(f"http://127.0.0.1:{port}", key, process, Path(log.name))
         try:
-            server = Server(
-                f"http://127.0.0.1:{port}", keys[0] if keys else "unused", process, Path(log.name)
-            )
             _wait_until_up(server)
             yield server
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
                 process.wait(20)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            server.kill()
 
 
 def _wait_until_up(server: Server) -> None:
@@ -121,4 +153,4 @@ def _wait_until_up(server: Server) -> None:
             if server.http.get("/health", timeout=5).is_success:
                 return
         time.sleep(0.5)
-    raise RuntimeError(f"vllm serve did not start:\n{server.log.read_text()[-6000:]}")
+    raise RuntimeError(f"The server did not start:\n{server.log.read_text()[-6000:]}")

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ Pixels = NDArray[np.uint8]
 """`[height, width, 3]`, RGB."""
 
 
-def write_video(path: Path, frames: Iterable[Pixels], fps: int) -> Path:
+def write_video(path: Path, frames: Iterable[Pixels], fps: float) -> Path:
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", fps, {"preset": "veryfast", "crf": "20"})
+        stream = container.add_stream(
+            "libx264", Fraction(str(fps)), {"preset": "veryfast", "crf": "20"}
+        )
         for index, pixels in enumerate(frames):
             if index == 0:
                 stream.height, stream.width = pixels.shape[:2]

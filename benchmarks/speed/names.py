@@ -13,7 +13,7 @@ from benchmarks.harness.server import Server
 from benchmarks.harness.video import image_url, list_url
 from benchmarks.speed.clients import Feed, Plugin
 from vllm_objectstream.concepts.store import Store
-from vllm_objectstream.state import StateFolder
+from vllm_objectstream.state import Account, StateFolder
 
 KEYS = 100_000
 REAL_OBJECTS, REAL_ACTIONS = 8, 2
@@ -61,7 +61,8 @@ def _teach(server: Server, feed: Feed) -> None:
 
 def _multiply(state: Path) -> None:
     """Encoding so many examples would take hours, so the rest are noisy copies."""
-    store, noise = Store(StateFolder(state), "default"), torch.Generator().manual_seed(0)
+    store = Store(Account(StateFolder(state), "default"))
+    noise = torch.Generator().manual_seed(0)
     real = [(concept, mean, store.examples(concept.name)) for concept, mean in store.concepts()]
     keys = 0
     while keys < KEYS:

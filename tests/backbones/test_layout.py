@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoConfig, AutoProcessor
 
-from tests.support.scenes import pictures, units
+from benchmarks.harness.pictures import pictures
+from tests.support.scenes import units
 from tests.support.servers import SMOL
 from vllm_objectstream.backbones.qwen2_5_vl import shrink_gaps
 from vllm_objectstream.backbones.smolvlm import OPENING, PAST_GAIN, SmolVLM

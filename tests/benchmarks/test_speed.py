@@ -2,10 +2,10 @@ from functools import partial
 
 import pytest
 
+from benchmarks.harness.pictures import pictures
 from benchmarks.harness.video import write_video
 from benchmarks.speed import clients, measure
 from benchmarks.speed.feeds import Feeds
-from tests.support.scenes import pictures
 
 
 @pytest.fixture(scope="module")

@@ -5,42 +5,17 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import jpeg, list_url
-from tests.support.fakes import FakeEngine
-from tests.support.scenes import picture, pictures
+from tests.support.fakes import OtherEngine
 from vllm_objectstream import state
 from vllm_objectstream.concepts.examples import Example
-from vllm_objectstream.concepts.store import Store
 from vllm_objectstream.errors import BadMediaError, ConflictError, NotFoundError, StorageError
-from vllm_objectstream.media.sources import Sources
-from vllm_objectstream.settings import Sampling, Settings
-from vllm_objectstream.state import StateFolder
-from vllm_objectstream.streams.commons import Commons
-from vllm_objectstream.streams.service import Service
+from vllm_objectstream.settings import Sampling
 
 pytestmark = pytest.mark.anyio
 
 ONE, TWO = (Example(jpeg(picture(n)), "image", (0, 0, 0.5, 1), f"look {n}") for n in (1, 2))
-
-
-class OtherEngine(FakeEngine):
-    async def encode(self, units):
-        outputs, seconds = await super().encode(units)
-        return [output.flip(1) for output in outputs], seconds
-
-
-@pytest.fixture
-def restart(qwen, tmp_path):
-    """Gives the service of a server that has just started on the test's folder."""
-    folder = StateFolder(tmp_path / "state")
-
-    async def restart(engine=None):
-        commons = Commons(qwen, engine or FakeEngine(), Sources(Settings(), fetch=None), 8192)
-        service = Service(commons, Store(folder, "default"))
-        await service.concepts.load()
-        return service
-
-    return restart
 
 
 def stored(tmp_path):
@@ -131,10 +106,3 @@ async def test_a_new_name_does_not_make_a_file_be_read_again(service, engine):
     encoded = engine.units
     await service.snapshots([url], Sampling())
     assert engine.units == encoded
-
-
-def test_two_servers_cannot_share_a_folder(tmp_path):
-    (first := StateFolder(tmp_path)).claim_if_present()
-    with pytest.raises(StorageError, match="Another server"):
-        StateFolder(tmp_path).write(tmp_path / "a", b"")
-    first.write(tmp_path / "a", b"")

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import jpeg, list_url
-from tests.support.scenes import picture, pictures
 from vllm_objectstream.errors import BadMediaError
 from vllm_objectstream.media.images import ImageList, decode_image, from_base64
 from vllm_objectstream.settings import Sampling, Settings

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from benchmarks.harness.camera import PASSWORD, MediaServer
+from benchmarks.harness.pictures import picture, pictures
 from tests.support.cameras import mjpeg, needs_mediamtx, rtsp_redirect, site
-from tests.support.scenes import picture, pictures
 from vllm_objectstream.errors import BadMediaError
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.media.live import sampler
@@ -20,7 +20,7 @@ from vllm_objectstream.settings import Settings
 
 
 def news(url, *allowed, fps=60):
-    return Camera(url, fps, Settings(allowed_sources=allowed)).follow()
+    return Camera(url, fps, Settings(allowed_sources=allowed), Event()).follow()
 
 
 def first(count, items):

@@ -3,8 +3,8 @@ from io import BytesIO
 import numpy as np
 import pytest
 
+from benchmarks.harness.pictures import picture
 from tests.support import files
-from tests.support.scenes import picture
 from vllm_objectstream.errors import BadMediaError, TooLargeError
 from vllm_objectstream.media.video import VideoFile
 from vllm_objectstream.settings import Sampling, Settings

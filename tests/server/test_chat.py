@@ -6,9 +6,9 @@ import httpx
 import openai
 import pytest
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import data_url, image, image_url, list_url, user, video
 from tests.support import files
-from tests.support.scenes import picture, pictures
 from tests.support.servers import Remote, ask, cached, every_family, same
 
 pytestmark = pytest.mark.server

@@ -8,9 +8,9 @@ from skimage import data
 from typer.testing import CliRunner
 
 from benchmarks.harness.camera import MediaServer
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import jpeg, write_video
 from tests.support.cameras import needs_mediamtx
-from tests.support.scenes import picture, pictures
 from tests.support.servers import Remote
 from vllm_objectstream.cli.main import app
 from vllm_objectstream.media.live import webcam

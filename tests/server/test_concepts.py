@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from skimage import data
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import image_url, list_url, user, video
-from tests.support.scenes import picture, pictures
 from tests.support.servers import Remote, ask, cached
 
 pytestmark = pytest.mark.server

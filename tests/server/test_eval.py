@@ -1,8 +1,8 @@
 import pytest
 
+from benchmarks.harness.pictures import pictures
 from benchmarks.harness.video import user, video, write_video
 from tests.evaluation.samples import evaluate, film, ovo, row, saved, streaming
-from tests.support.scenes import pictures
 
 pytestmark = pytest.mark.server
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from benchmarks.harness.pictures import picture
 from benchmarks.harness.video import jpeg
 from tests.support import files
-from tests.support.scenes import picture
 
 pytestmark = pytest.mark.server
 

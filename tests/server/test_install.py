@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.harness.checkpoint import TINY_FLAGS
+from benchmarks.harness.pictures import pictures
 from benchmarks.harness.server import serve
 from benchmarks.harness.video import user, video
-from tests.support.scenes import pictures
-from tests.support.servers import TINY_FLAGS, Remote, ask, same
+from tests.support.servers import Remote, ask, same
 
 pytestmark = pytest.mark.server
 

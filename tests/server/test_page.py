@@ -7,9 +7,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from benchmarks.harness.pictures import pictures
 from benchmarks.harness.video import write_video
 from tests.support.cameras import mjpeg, needs, site
-from tests.support.scenes import pictures
 from tests.support.servers import Remote, wait_for
 
 CHROMIUM = shutil.which("chromium")

@@ -4,10 +4,10 @@ from uuid import uuid4
 
 import pytest
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.server import PLUGIN, serve
 from benchmarks.harness.video import image, image_url, list_url, user, video
 from tests.support.reference import Reference
-from tests.support.scenes import picture, pictures
 from tests.support.servers import Remote, ask, cached, every_family, logprobs, same
 
 pytestmark = [pytest.mark.server, every_family]

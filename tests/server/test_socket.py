@@ -5,8 +5,8 @@ from uuid import uuid4
 import pytest
 from websockets.exceptions import InvalidStatus
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import jpeg, user, video
-from tests.support.scenes import picture, pictures
 from tests.support.servers import Remote, ask, wait_for
 
 pytestmark = pytest.mark.server

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import data_url, image_url, jpeg, list_url, user, video
 from tests.support import files
-from tests.support.scenes import picture, pictures
-from tests.support.servers import Remote, ask, every_family, same
+from tests.support.servers import Remote, ask, every_family, logprobs, same
 
 pytestmark = [pytest.mark.server, every_family]
 
@@ -86,6 +86,18 @@ def test_bad_input_names_its_cause_and_changes_nothing(server, tmp_path):
         assert cause in reply.json()["error"]["message"]
     assert (stream.read(), stream.read("/memory")) == before
     assert same(ask(server, question), answer)
+
+
+def test_a_stream_that_spans_a_week_is_answered(server):
+    stream, times = Remote(server), np.linspace(0, 7 * 86_400, 200)
+    frames = zip(map(image_url, pictures(200)), 1_800_000_000 + times, strict=True)
+    stream.send(frames=[{"url": url, "time": time} for url, time in frames]).raise_for_status()
+    kept = stream.read("/memory")
+    assert kept["recent"][-1]["end"] - kept["history"][0]["start"] > 6 * 86_400
+    # The engine would die of a position beyond the model's table.
+    reply = ask(server, user(video(stream.url), "?"), tokens=3, ignore_eos=True)
+    assert np.isfinite(list(logprobs(reply).values())).all()
+    assert reply.usage.completion_tokens == 3
 
 
 def test_pictures_show_the_newest_frame_and_what_is_remembered(server):

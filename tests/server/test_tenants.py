@@ -4,8 +4,8 @@ from dataclasses import replace
 import openai
 import pytest
 
+from benchmarks.harness.pictures import picture, pictures
 from benchmarks.harness.video import image_url, list_url, user, video
-from tests.support.scenes import picture, pictures
 from tests.support.servers import OTHER_KEY, Remote, ask, cached
 
 pytestmark = pytest.mark.server
@@ -47,3 +47,9 @@ def test_another_key_gets_no_prefix_hit_on_the_same_video(server, other):
     question = user(video(list_url(pictures(20, seed=77))), "?")
     ask(server, question)
     assert cached(ask(other, question)) < 40 < cached(ask(server, question))
+
+
+def test_nor_on_the_same_words(server, other):
+    question = user("The code of the safe is 1234. " * 9)
+    ask(server, question)
+    assert cached(ask(other, question)) == 0 < cached(ask(server, question))

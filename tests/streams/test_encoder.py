@@ -18,12 +18,19 @@ def labels(engine):
 
 
 async def test_calls_are_batched_by_priority_within_the_engines_limit(engine):
-    encoder = Encoder(engine)
+    encoder, engine.slice_tokens = Encoder(engine), 100
     await submit(encoder, 0, Priority.LIVE)
     order = [Priority.FILE] * 5 + [Priority.LIVE, Priority.QUESTION]
     outputs = await asyncio.gather(*(submit(encoder, i, p) for i, p in enumerate(order, 1)))
-    assert labels(engine) == [[0], [7, 6, 1, 2, 3], [4, 5]]
+    assert labels(engine) == [[0], [7], [6, 1, 2, 3, 4], [5]]
     assert [int(output[0, 0]) for output in outputs] == [1, 2, 3, 4, 5, 6, 7]
+
+
+async def test_cameras_that_fill_the_encoder_starve_no_file(engine):
+    encoder, engine.seconds = Encoder(engine), 3600
+    order = [Priority.FILE] + [Priority.LIVE] * 9
+    await asyncio.gather(*(submit(encoder, i, p) for i, p in enumerate(order)))
+    assert labels(engine).index([0]) == 3
 
 
 async def test_a_slow_encoder_gets_one_unit_a_call_and_rests_while_answers_are_due(engine):

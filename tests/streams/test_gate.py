@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.scenes import picture
+from benchmarks.harness.pictures import picture
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.memory_settings import MemorySettings
 from vllm_objectstream.streams.cutter import Cutter

@@ -3,10 +3,10 @@ from itertools import cycle
 
 import pytest
 
+from benchmarks.harness.pictures import pictures
 from benchmarks.harness.video import list_url
 from tests.support.cameras import mjpeg, site
 from tests.support.fakes import until
-from tests.support.scenes import pictures
 from vllm_objectstream.errors import ConflictError
 from vllm_objectstream.settings import Sampling
 
@@ -15,20 +15,20 @@ pytestmark = pytest.mark.anyio
 
 async def test_a_busy_encoder_costs_old_frames_and_not_freshness(service, engine):
     with site({"/": mjpeg(cycle(pictures(9)))}) as camera:
-        stream = service.streams.create(source=f"http://{camera.host}/", config={"fps": 60})
+        stream = await service.streams.create(source=f"http://{camera.host}/", config={"fps": 60})
         engine.open.clear()
         await until(lambda: stream.frames_dropped > 20)
         engine.open.set()
-        await until(lambda: stream.recording.progress.cutter.frames > 16)
-        cutter = stream.recording.progress.cutter
-        assert cutter.newest > 0.02 * (cutter.frames + 20)
+        await until(lambda: stream.ledger.counts.frames_seen > 16)
+        counts = stream.ledger.counts
+        assert counts.seconds > 0.02 * (counts.frames_seen + 20)
         with pytest.raises(ConflictError):
             await service.append(stream, [list_url(pictures(1))], Sampling())
 
 
 async def test_a_lost_connection_is_a_gap(service):
     with site({"/": mjpeg(pictures(6))}) as camera:
-        stream = service.streams.create(source=f"http://{camera.host}/", config={"fps": 60})
+        stream = await service.streams.create(source=f"http://{camera.host}/", config={"fps": 60})
         await until(lambda: stream.source.gaps and stream.source.gaps[0].end)
     assert stream.source.gaps[0].end - stream.source.gaps[0].start >= 0.5
 
@@ -36,16 +36,16 @@ async def test_a_lost_connection_is_a_gap(service):
 async def test_a_delete_hangs_up(service):
     with site({"/": mjpeg(cycle(pictures(2)))}) as camera:
         threads = set(threading.enumerate())
-        stream = service.streams.create(source=f"http://{camera.host}/")
+        stream = await service.streams.create(source=f"http://{camera.host}/")
         await until(lambda: stream.source.state == "live")
-        service.streams.delete(stream.id)
-        await until(lambda: all("asyncio" in t.name for t in set(threading.enumerate()) - threads))
+        await service.streams.delete(stream)
+        await until(lambda: not any(t.daemon for t in set(threading.enumerate()) - threads))
 
 
 async def test_thumbnails_are_kept_for_what_is_remembered_and_no_more(service):
-    stream = service.streams.create(config={"max_objects": 8, "max_events": 2})
+    stream = await service.streams.create(config={"max_objects": 8, "max_events": 2})
     await service.append(stream, [list_url(pictures(600, height=56, width=84))], Sampling())
-    progress = stream.recording.progress
+    progress = (await stream.open()).progress
     views = progress.memory.history + progress.memory.recent
     assert {view.moment.index for view in views} <= progress.thumbnails.keys()
     assert len(progress.thumbnails) < 100

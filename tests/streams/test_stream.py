@@ -2,33 +2,23 @@ import asyncio
 
 import pytest
 
-from benchmarks.harness.video import image_url, list_url
-from tests.support.fakes import until
-from tests.support.scenes import picture, pictures
+from benchmarks.harness.pictures import picture, pictures
+from benchmarks.harness.video import list_url
+from tests.support.fakes import keys, push, until
 from vllm_objectstream.api.memory import MemoryOut
 from vllm_objectstream.api.replies import StreamOut
-from vllm_objectstream.concepts.store import Store
 from vllm_objectstream.errors import BadMediaError, NotFoundError, ObjectStreamError, TooManyError
 from vllm_objectstream.settings import Sampling
-from vllm_objectstream.state import StateFolder
+from vllm_objectstream.state import Account, StateFolder
 from vllm_objectstream.streams.service import Service
 
 pytestmark = pytest.mark.anyio
 
 
-async def push(service, stream, *times, frame=None):
-    frames = [picture(int(time or 0)) if frame is None else frame for time in times]
-    await service.push(stream, list(zip(map(image_url, frames), times, strict=True)))
-
-
-async def keys(stream):
-    return [segment.key for segment in (await stream.snapshot()).segments]
-
-
 async def test_how_frames_arrive_and_when_questions_come_changes_nothing(service):
     frames = pictures(91)
     frames[20:30] = [frames[20]] * 10
-    at_once, one_by_one = service.streams.create(), service.streams.create()
+    at_once, one_by_one = await service.streams.create(), await service.streams.create()
     await service.append(at_once, [list_url(frames)], Sampling())
     for time, frame in enumerate(frames):
         await push(service, one_by_one, 1_700_000_000 + time, frame=frame)
@@ -40,7 +30,7 @@ async def test_how_frames_arrive_and_when_questions_come_changes_nothing(service
 
 
 async def test_half_a_pair_is_encoded_once_and_only_if_asked_for(service, engine):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     await push(service, stream, 0, 1, 2)
     assert engine.units == 1
     first, second = await asyncio.gather(keys(stream), keys(stream))
@@ -52,7 +42,7 @@ async def test_half_a_pair_is_encoded_once_and_only_if_asked_for(service, engine
 
 
 async def test_a_question_waits_for_the_frame_in_flight(service, engine):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     await push(service, stream, 0, 1, 2)
     engine.open.clear()
     pushing = asyncio.create_task(push(service, stream, 3))
@@ -74,30 +64,30 @@ async def test_a_question_waits_for_the_frame_in_flight(service, engine):
     ],
 )
 async def test_pushed_frames_are_sampled_to_fps_but_jitter_loses_none(service, times, seen):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     await push(service, stream, *times)
     assert StreamOut.of(stream).frames_seen == seen
 
 
 async def test_a_clip_follows_the_newest_frame(service):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     await push(service, stream, 10)
     await service.append(stream, [list_url(pictures(2)), list_url(pictures(3))], Sampling())
     assert StreamOut.of(stream).seconds == 15
 
 
 async def test_both_frames_are_seen_when_the_size_changes_inside_a_pair(service):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     await push(service, stream, 0)
     await push(service, stream, 1, frame=picture(1, 56, 84))
-    assert [view.grid for view in MemoryOut.of(stream.recording.progress).recent] == [
+    assert [view.grid for view in MemoryOut.of((await stream.open()).progress).recent] == [
         (4, 5),
         (2, 3),
     ]
 
 
 async def test_a_failed_append_leaves_no_trace(service, engine):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     await push(service, stream, 0, 1, 2)
     before = await keys(stream), StreamOut.of(stream)
     with pytest.raises(BadMediaError):
@@ -114,11 +104,11 @@ async def test_a_failed_append_leaves_no_trace(service, engine):
 
 
 async def test_a_delete_stops_an_append(service, engine):
-    stream = service.streams.create()
+    stream = await service.streams.create()
     engine.open.clear()
     appending = asyncio.create_task(service.append(stream, [list_url(pictures(200))], Sampling()))
     await until(lambda: engine.calls)
-    service.streams.delete(stream.id)
+    await service.streams.delete(stream)
     engine.open.set()
     with pytest.raises(NotFoundError):
         await appending
@@ -126,7 +116,7 @@ async def test_a_delete_stops_an_append(service, engine):
 
 
 async def test_a_file_and_a_stream_of_the_same_frames_give_the_same_prompt(service):
-    url, stream = list_url(pictures(9)), service.streams.create()
+    url, stream = list_url(pictures(9)), await service.streams.create()
     await service.append(stream, [url], Sampling())
     [file] = await service.snapshots([url], Sampling())
     assert [segment.key for segment in file.segments] == await keys(stream)
@@ -134,9 +124,9 @@ async def test_a_file_and_a_stream_of_the_same_frames_give_the_same_prompt(servi
 
 async def test_streams_are_limited(service):
     for _ in range(3):
-        service.streams.create()
+        await service.streams.create()
     with pytest.raises(TooManyError, match="max_streams"):
-        service.streams.create()
+        await service.streams.create()
 
 
 async def test_a_file_is_read_once_for_each_tenant(service, engine, tmp_path):
@@ -144,12 +134,13 @@ async def test_a_file_is_read_once_for_each_tenant(service, engine, tmp_path):
     await asyncio.gather(*(service.snapshots([url], Sampling()) for _ in range(3)))
     await service.snapshots([url, url], Sampling())
     assert engine.units == 3
-    await Service(service.commons, Store(StateFolder(tmp_path), "bob")).snapshots([url], Sampling())
+    other = Service(service.commons, Account(StateFolder(tmp_path / "other"), "bob"), service.model)
+    await other.snapshots([url], Sampling())
     assert engine.units == 6
 
 
 async def test_prefill_ahead_waits_for_an_idle_engine_and_an_earlier_question(service, engine):
-    asked, ignored, prefilled = service.streams.create(), service.streams.create(), []
+    asked, ignored, prefilled = await service.streams.create(), await service.streams.create(), []
 
     async def prefill(snapshot):
         prefilled.append([segment.key for segment in snapshot.segments])

@@ -7,7 +7,7 @@ from io import BytesIO
 import av
 import numpy as np
 
-from tests.support.scenes import picture
+from benchmarks.harness.pictures import picture
 
 RATE = 10
 

@@ -1,20 +1,9 @@
-"""Made-up footage and encoder output."""
+"""Made-up encoder output."""
 
 import numpy as np
 import torch
-from PIL import Image
 
 from vllm_objectstream.memory import Moment, Unit
-
-
-def picture(seed, height=112, width=140):
-    """Smooth random colours: unlike any other seed's, and kind to codecs."""
-    coarse = np.random.default_rng(seed).integers(0, 256, (4, 5, 3), np.uint8)
-    return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC))
-
-
-def pictures(count, seed=0, **size):
-    return [picture(seed * 100_000 + index, **size) for index in range(count)]
 
 
 def units(count, seed=0, rows=4, columns=5, kinds=6, width=12, step=1.0):

@@ -11,18 +11,12 @@ import pytest
 import torch
 
 from benchmarks.harness import checkpoint
+from benchmarks.harness.checkpoint import TINY_FLAGS
 from benchmarks.harness.server import configured, serve
 from benchmarks.harness.video import list_url
 
 SMOL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-OTHER_KEY = "another"
-# The small step makes nearly every prompt with video a chunked prefill.
-TINY_FLAGS = (
-    *("--dtype", "float32", "--max-model-len", "8192", "--max-num-batched-tokens", "256"),
-    *("--kv-cache-memory-bytes", "64M", "--gpu-memory-utilization", "0.1"),
-    *("--enable-prompt-tokens-details", "--served-model-name", "tiny", "--block-size", "32"),
-)
-
+OTHER_KEY, ROUGH_KEY = "another", "rough"  # the second is for tests that leave a mess
 
 # None is the family that all other tests use, so its servers are shared with them.
 every_family = pytest.mark.parametrize(
@@ -56,8 +50,17 @@ def media(tmp_path_factory):
 def server(tiny, media):
     rules = ("--allowed-local-media-path", str(media), "--allowed-media-domains", "127.0.0.1")
     config = configured(max_file_bytes=20_000_000, allowed_sources=["127.0.0.1"])
-    with serve(tiny, *config, *TINY_FLAGS, *rules, keys=("secret", OTHER_KEY)) as running:
+    with serve(
+        tiny, *config, *TINY_FLAGS, *rules, keys=("secret", OTHER_KEY, ROUGH_KEY)
+    ) as running:
         yield running
+
+
+@pytest.fixture
+def rough(server):
+    yield (rough := replace(server, key=ROUGH_KEY))
+    for stream in rough.http.get("/v1/streams").json()["data"]:
+        rough.http.delete(f"/v1/streams/{stream['id']}").raise_for_status()
 
 
 @pytest.fixture(scope="session")

@@ -1,25 +1,21 @@
 """The concept routes."""
 
-import asyncio
 from unicodedata import normalize
 
 from fastapi import APIRouter
 
 from vllm_objectstream.api.replies import ConceptOut, Deleted, Listing
 from vllm_objectstream.api.requests import CreateConcept
-from vllm_objectstream.api.routing import DiscreetRoute, Served
+from vllm_objectstream.api.routing import CarefulRoute, Served
+from vllm_objectstream.streams.threads import to_the_end
 
-router = APIRouter(prefix="/v1/concepts", tags=["concepts"], route_class=DiscreetRoute)
+router = APIRouter(prefix="/v1/concepts", tags=["concepts"], route_class=CarefulRoute)
 
 
 @router.post("")
 async def teach_concept(service: Served, body: CreateConcept) -> ConceptOut:
-    examples = [
-        await service.example(body.kind, e.url, e.box, e.description) for e in body.examples
-    ]
-    # Once begun, the disk and the catalog change together.
-    teaching = service.concepts.teach(body.name, body.kind, examples)
-    return ConceptOut.of(await asyncio.shield(teaching))
+    examples = [(example.url, example.box, example.description) for example in body.examples]
+    return ConceptOut.of(await service.teach(body.name, body.kind, examples))
 
 
 @router.get("")
@@ -35,5 +31,5 @@ async def read_concept(service: Served, name: str) -> ConceptOut:
 
 @router.delete("/{name:path}")
 async def delete_concept(service: Served, name: str) -> Deleted:
-    await asyncio.shield(service.concepts.forget(normalize("NFC", name)))
+    await to_the_end(service.concepts.forget(normalize("NFC", name)))
     return Deleted(object="concept.deleted", id=name)

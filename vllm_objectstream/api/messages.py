@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, field_validator
 
-from vllm_objectstream.api.requests import MAX_SECONDS
+from vllm_objectstream.memory_settings import MAX_SECONDS
 
 SAMPLING = {"max_tokens", "temperature", "top_p", "top_k", "seed", "stop", "repetition_penalty"}
 

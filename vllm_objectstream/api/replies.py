@@ -6,7 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 from vllm_objectstream.concepts.catalog import Concept, Kind
 from vllm_objectstream.memory_settings import MemorySettings
-from vllm_objectstream.streams.source import Gap, Source, State
+from vllm_objectstream.streams.ledger import Gap
+from vllm_objectstream.streams.source import Source, State
 from vllm_objectstream.streams.stream import Stream
 from vllm_objectstream.turns import SCHEME
 
@@ -24,6 +25,11 @@ class Deleted(BaseModel):
     deleted: Literal[True] = True
 
 
+class ReplicaOut(BaseModel):
+    object: Literal["replica"] = "replica"
+    id: str
+
+
 class SourceOut(BaseModel):
     origin: str
     state: State
@@ -32,8 +38,8 @@ class SourceOut(BaseModel):
 
     @classmethod
     def of(cls, source: Source) -> Self:
-        origin, gaps = source.camera.origin, list(source.gaps)
-        return cls(origin=origin, state=source.state, error=source.error, gaps=gaps)
+        gaps = list(source.gaps)
+        return cls(origin=source.origin, state=source.state, error=source.error, gaps=gaps)
 
 
 class StreamOut(BaseModel):
@@ -49,22 +55,21 @@ class StreamOut(BaseModel):
     tokens_retained: int
     source: SourceOut | None
     config: MemorySettings
+    durable: bool
+    error: str | None
 
     @classmethod
     def of(cls, stream: Stream) -> Self:
-        progress = stream.recording.progress
         return cls(
             id=stream.id,
             url=SCHEME + stream.id,
-            frames_seen=progress.cutter.frames,
-            frames_encoded=stream.recording.frames_encoded,
+            **vars(stream.ledger.counts),
             frames_dropped=stream.frames_dropped,
-            seconds=progress.cutter.newest or 0.0,
             lag_seconds=stream.lag_seconds,
-            tokens_seen=progress.tokens_seen,
-            tokens_retained=progress.tokens_retained,
             source=SourceOut.of(stream.source) if stream.source else None,
             config=stream.config,
+            durable=stream.durable,
+            error=stream.error,
         )
 
 

@@ -9,9 +9,7 @@ from vllm_objectstream.concepts.catalog import Kind
 from vllm_objectstream.concepts.library import MOST_EXAMPLES
 from vllm_objectstream.concepts.regions import WHOLE
 from vllm_objectstream.memory.tokens import Box
-
-MAX_FRAMES_PER_REQUEST = 4096
-MAX_SECONDS = 1e11  # Unix time fits. Unix time in milliseconds, a likely slip, does not.
+from vllm_objectstream.memory_settings import MAX_SECONDS
 
 
 def _one_line(text: str) -> str:
@@ -38,6 +36,7 @@ class CreateStream(_Body):
     id: str | None = None
     source: str | None = Field(None, max_length=8192, description="A camera's URL")
     config: dict[str, Any] | None = None
+    durable: bool | None = Field(None, description="By default, as the server is set")
 
 
 class FrameIn(_Body):
@@ -46,7 +45,7 @@ class FrameIn(_Body):
 
 
 class PushFrames(_Body):
-    frames: list[FrameIn] | None = Field(None, min_length=1, max_length=MAX_FRAMES_PER_REQUEST)
+    frames: list[FrameIn] | None = Field(None, min_length=1)
     video_url: str | None = None
 
     @model_validator(mode="after")

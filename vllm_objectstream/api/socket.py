@@ -11,11 +11,13 @@ from pydantic import ValidationError
 
 from vllm_objectstream.api import messages
 from vllm_objectstream.api.messages import SessionConfig, VideoFrame, VideoQuery
-from vllm_objectstream.api.routing import Asked, Served
-from vllm_objectstream.errors import ObjectStreamError
+from vllm_objectstream.api.routing import Served
+from vllm_objectstream.errors import NotFoundError, ObjectStreamError
 from vllm_objectstream.media.images import from_base64
-from vllm_objectstream.streams.commons import Model
-from vllm_objectstream.streams.stream import PushedFrame, Stream
+from vllm_objectstream.streams.clock import PushedFrame
+from vllm_objectstream.streams.model import Model
+from vllm_objectstream.streams.service import Service
+from vllm_objectstream.streams.stream import Stream
 from vllm_objectstream.turns import SCHEME, Turns
 
 router = APIRouter()
@@ -25,26 +27,36 @@ QUEUED_MESSAGES, QUEUED_BYTES = 256, 64 << 20  # past either, the oldest frame i
 
 
 @router.websocket("/v1/video/chat/stream")
-async def video_chat(socket: WebSocket, service: Served, model: Asked) -> None:
+async def video_chat(socket: WebSocket, service: Served) -> None:
     if not _is_welcome(socket):
         return await socket.close(status.WS_1008_POLICY_VIOLATION)
     await socket.accept()
     with suppress(WebSocketDisconnect):
         try:
-            config = await asyncio.wait_for(_receive(socket), CONFIG_SECONDS)
-            if not isinstance(config, SessionConfig):
-                raise ObjectStreamError("The first message must be session.config.")
-            streams, id = service.streams, config.stream_id
-            stream = streams[id] if id and id in streams else streams.create(id, config.memory)
-        except (ObjectStreamError, TimeoutError) as error:
-            await socket.send_json(_error(str(error) or "No session.config came."))
-        else:
-            try:
-                await Session(socket, stream, model, config).run()
-            finally:
-                if id is None and not stream.deleted:
-                    streams.delete(stream.id)
+            with service.sockets.holding():
+                await _serve(socket, service)
+        except ObjectStreamError as error:
+            await socket.send_json(_error(error))
         await socket.close()
+
+
+async def _serve(socket: WebSocket, service: Service) -> None:
+    try:
+        config = await asyncio.wait_for(_receive(socket), CONFIG_SECONDS)
+    except TimeoutError:
+        raise ObjectStreamError("No session.config came.") from None
+    if not isinstance(config, SessionConfig):
+        raise ObjectStreamError("The first message must be session.config.")
+    if config.stream_id is not None:
+        stream = await service.streams.continued(config.stream_id, config.memory)
+        await stream.open()
+        return await Session(socket, stream, service.model, config).run()
+    stream = await service.streams.create(config=config.memory, durable=False)
+    try:
+        await Session(socket, stream, service.model, config).run()
+    finally:
+        with suppress(NotFoundError):
+            await service.streams.delete(stream)
 
 
 class Session:
@@ -119,17 +131,18 @@ class Session:
 
     async def _push(self, frame: VideoFrame, arrival: float) -> None:
         stream = self._stream
-        before = stream.recording.progress.cutter.frames
+        before = stream.ledger.counts.frames_seen
         # Omni keeps every frame, so one that has no time is never so early as to be skipped.
-        time = max(stream.next_time, stream.time_at(arrival))
+        time = max(stream.clock.next_time, stream.clock.time_at(arrival))
         if frame.pts_ms is not None:
             self._offset = time - frame.pts_ms / 1000 if self._offset is None else self._offset
             time = max(0, self._offset + frame.pts_ms / 1000)
         try:
-            await stream.push([PushedFrame(from_base64(frame.data), time)], arrival)
+            with stream.queueing(1):
+                await stream.push([PushedFrame(from_base64(frame.data), time)], arrival)
         except ObjectStreamError as error:
             return await self._send(**_error(error))
-        sampled = stream.recording.progress.cutter.frames > before
+        sampled = stream.ledger.counts.frames_seen > before
         if sampled and frame.frame_id:
             self._consumed = frame
         await self._acknowledge(frame, arrival, reason=None if sampled else "filtered")
@@ -138,7 +151,7 @@ class Session:
         text, started = "", False
         with suppress(WebSocketDisconnect):
             try:
-                if not self._stream.recording.progress.cutter.frames:
+                if not self._stream.ledger.counts.frames_seen:
                     raise ObjectStreamError("No frames buffered")  # Omni's clients know these words
                 await self._send(type="response.start")
                 started = True
@@ -162,7 +175,7 @@ class Session:
                 type="video.frame.ack",
                 **frame.model_dump(include={"frame_id", "pts_ms", "capture_ts_ms"}),
                 accepted=reason is None,
-                buffered_frames=self._stream.recording.progress.cutter.frames,
+                buffered_frames=self._stream.ledger.counts.frames_seen,
                 server_receive_ts_ms=1000 * arrival,
                 **({"reason": reason} if reason else {}),
             )

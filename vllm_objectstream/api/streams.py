@@ -8,12 +8,12 @@ from fastapi import APIRouter, Response
 from vllm_objectstream.api.memory import MemoryOut
 from vllm_objectstream.api.replies import Deleted, Listing, StreamOut
 from vllm_objectstream.api.requests import CreateStream, PushFrames
-from vllm_objectstream.api.routing import DiscreetRoute, Served
+from vllm_objectstream.api.routing import CarefulRoute, Opened, Served
 from vllm_objectstream.errors import NotFoundError
 from vllm_objectstream.settings import Sampling
 from vllm_objectstream.streams.thumbnails import THUMBNAIL_PIXELS, jpeg
 
-router = APIRouter(prefix="/v1/streams", tags=["streams"], route_class=DiscreetRoute)
+router = APIRouter(prefix="/v1/streams", tags=["streams"], route_class=CarefulRoute)
 
 
 class Jpeg(Response):
@@ -26,7 +26,9 @@ class Jpeg(Response):
 @router.post("")
 async def create_stream(service: Served, body: CreateStream | None = None) -> StreamOut:
     body = body or CreateStream()
-    return StreamOut.of(service.streams.create(body.id, body.config, body.source))
+    return StreamOut.of(
+        await service.streams.create(body.id, body.config, body.source, body.durable)
+    )
 
 
 @router.get("")
@@ -35,13 +37,13 @@ async def list_streams(service: Served) -> Listing[StreamOut]:
 
 
 @router.get("/{id}")
-async def read_stream(service: Served, id: str) -> StreamOut:
-    return StreamOut.of(service.streams[id])
+async def read_stream(stream: Opened) -> StreamOut:
+    return StreamOut.of(stream)
 
 
 @router.delete("/{id}")
 async def delete_stream(service: Served, id: str) -> Deleted:
-    service.streams.delete(id)
+    await service.streams.delete(service.streams[id])
     return Deleted(object="stream.deleted", id=id)
 
 
@@ -56,24 +58,24 @@ async def push_frames(service: Served, id: str, body: PushFrames) -> StreamOut:
 
 
 @router.get("/{id}/memory")
-async def read_memory(service: Served, id: str) -> MemoryOut:
-    return await asyncio.to_thread(MemoryOut.of, await service.streams[id].recording.named())
+async def read_memory(stream: Opened) -> MemoryOut:
+    recording = await stream.open()
+    return await asyncio.to_thread(MemoryOut.of, await recording.named())
 
 
 @router.get("/{id}/picture", response_class=Jpeg)
-async def read_newest_picture(service: Served, id: str) -> Jpeg:
-    stream = service.streams[id]
-    cutter = stream.recording.progress.cutter
+async def read_newest_picture(stream: Opened) -> Jpeg:
+    cutter = (await stream.open()).progress.cutter
     if not (cut := cutter.open or cutter.last):
-        raise NotFoundError(f"Stream {id!r} has no frame yet.")
+        raise NotFoundError(f"Stream {stream.id!r} has no frame yet.")
     return Jpeg(await asyncio.to_thread(jpeg, cut.pictures[-1], stream.config.max_pixels))
 
 
 @router.get("/{id}/thumbnails/{unit}", response_class=Jpeg)
-async def read_thumbnail(service: Served, id: str, unit: int) -> Jpeg:
-    progress = service.streams[id].recording.progress
+async def read_thumbnail(stream: Opened, unit: int) -> Jpeg:
+    progress = (await stream.open()).progress
     if (cut := progress.cutter.open) and cut.moment.index == unit:
         return Jpeg(await asyncio.to_thread(jpeg, cut.pictures[-1], THUMBNAIL_PIXELS))
     if not progress.thumbnails or unit not in progress.thumbnails:
-        raise NotFoundError(f"Stream {id!r} keeps nothing of that unit.")
+        raise NotFoundError(f"Stream {stream.id!r} keeps nothing of that unit.")
     return Jpeg(progress.thumbnails[unit])

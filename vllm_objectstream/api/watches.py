@@ -10,49 +10,44 @@ from fastapi.responses import StreamingResponse
 
 from vllm_objectstream.api.replies import Deleted, Listing, WatchOut
 from vllm_objectstream.api.requests import CreateWatch
-from vllm_objectstream.api.routing import Asked, DiscreetRoute, Served
+from vllm_objectstream.api.routing import CarefulRoute, Opened, Served
 from vllm_objectstream.errors import ObjectStreamError
-from vllm_objectstream.streams.watches import Watch
+from vllm_objectstream.streams.watch import Watch
 
-router = APIRouter(prefix="/v1/streams/{id}", tags=["watches"], route_class=DiscreetRoute)
+router = APIRouter(prefix="/v1/streams/{id}", tags=["watches"], route_class=CarefulRoute)
 
 HEARTBEAT_SECONDS = 2  # also how long an open connection holds up the server's exit
 
 
 @router.post("/watches")
-async def create_watch(service: Served, model: Asked, id: str, body: CreateWatch) -> WatchOut:
-    judge, stream = await model.judge(body.question), service.streams[id]
+async def create_watch(service: Served, stream: Opened, body: CreateWatch) -> WatchOut:
     shape = service.commons.backbone.shape(stream.config.max_pixels)
     units = -(-body.frames // shape.frames)
     if units * (shape.tokens + shape.caption) > service.commons.room:
         raise ObjectStreamError(f"{body.frames} frames do not fit the model's context.")
-    events = stream.watches.events
-    watch = Watch(body.question, judge, events, body.debounce_seconds, body.min_change, units)
-    stream.watches.add(watch)
+    watch = Watch(body.question, body.debounce_seconds, body.min_change, units)
+    await stream.watches.add(watch, await stream.open())
     return WatchOut.model_validate(watch)
 
 
 @router.get("/watches")
-async def list_watches(service: Served, id: str) -> Listing[WatchOut]:
-    watches = service.streams[id].watches.all.values()
+async def list_watches(stream: Opened) -> Listing[WatchOut]:
+    watches = stream.watches.all.values()
     return Listing(data=[WatchOut.model_validate(watch) for watch in watches])
 
 
 @router.delete("/watches/{watch}")
-async def delete_watch(service: Served, id: str, watch: str) -> Deleted:
-    service.streams[id].watches.remove(watch)
+async def delete_watch(stream: Opened, watch: str) -> Deleted:
+    await stream.watches.remove(watch)
     return Deleted(object="watch.deleted", id=watch)
 
 
 @router.get("/events", response_class=StreamingResponse)
 async def read_events(
-    service: Served,
+    stream: Opened,
     request: Request,
-    id: str,
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> StreamingResponse:
-    stream = service.streams[id]
-
     async def events(last: str | None) -> AsyncIterator[str]:
         wait = 0
         while not (stream.deleted or getattr(request.app.state, "draining", False)):

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Annotated
+from uuid import uuid4
 
 from typer import Argument, Option, echo
 
@@ -31,12 +32,15 @@ def chat(
     with connected(url, api_key, model) as client, ExitStack() as stack:
         name = client.model.id
         if source.startswith(SCHEME):
-            stream = client.call("GET", f"/streams/{escaped(source.removeprefix(SCHEME))}")
+            client.session = source.removeprefix(SCHEME)
+            stream = client.call("GET", f"/streams/{escaped(client.session)}")
         else:
             from vllm_objectstream.cli.feeding import feed  # PyAV is slow to import
 
             config = {} if fps is None else {"fps": fps}
-            stream = client.call("POST", "/streams", {"id": keep, "config": config})
+            client.session = f"stream-{uuid4().hex}" if keep is None else keep
+            body = {"id": client.session, "config": config, "durable": None if keep else False}
+            stream = client.call("POST", "/streams", body)
             with ExitStack() as unless_fed:
 
                 @(stack if keep is None else unless_fed).callback

@@ -1,6 +1,9 @@
 """`objectstream concepts`."""
 
 from base64 import b64encode
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +17,7 @@ from vllm_objectstream.errors import ObjectStreamError
 
 app = Typer(help="Teach the server names for objects and actions.", no_args_is_help=True)
 
+REPLICAS_AT_ONCE = 16
 KINDS = dict.fromkeys((".jpg", ".jpeg", ".png", ".webp", ".bmp"), "object") | dict.fromkeys(
     (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".ts", ".gif"), "action"
 )
@@ -39,7 +43,7 @@ def add(
     """Teach a name, or give a known one more examples."""
     details = {"description": description} | ({"box": box} if box else {})
     with connected(url, api_key) as client:
-        concept = _teach(client, name, kind, examples, details)
+        concept = _teach(client.replicas(), name, kind, examples, details)
     echo("{name}: an {kind}, from {examples} examples.".format(**concept))
 
 
@@ -47,20 +51,25 @@ def add(
 def list_concepts(url: Url = LOCAL, api_key: Key = None) -> None:
     """One line for each name."""
     with connected(url, api_key) as client:
-        concepts = client.call("GET", "/concepts")["data"]
+        lists = [each.call("GET", "/concepts")["data"] for each in client.replicas()]
+    held = Counter(concept["name"] for each in lists for concept in each)
+    concepts = list({concept["name"]: concept for each in lists for concept in each}.values())
     table = Table("Name", "Kind", "Examples", "Keys", "Description", box=None)
     for concept in concepts:
         cells = (str(concept[field]) for field in ("name", "kind", "examples", "keys"))
         table.add_row(*cells, "; ".join(concept["descriptions"]))
     console().print(table if concepts else "There are no concepts.")
+    for name in (name for name, count in held.items() if count < len(lists)):
+        echo(f"Only {held[name]} of {len(lists)} replicas know {printable(name)}.", err=True)
 
 
 @app.command()
 def remove(names: Annotated[list[str], Argument()], url: Url = LOCAL, api_key: Key = None) -> None:
     """Delete names, and their examples."""
     with connected(url, api_key) as client:
+        replicas = client.replicas()
         for name in names:
-            client.call("DELETE", f"/concepts/{escaped(name)}")
+            _forget(replicas, name)
             echo(f"Removed {printable(name)}.")
 
 
@@ -77,11 +86,12 @@ def import_folder(
     with connected(url, api_key) as client:
         if not (folders := [path for path in _visible(folder) if path.is_dir()]):
             raise ObjectStreamError(f"{folder} has no folders. It should have one for each name.")
+        replicas = client.replicas()
         for path in track(folders, "Names", console=errors, transient=True):
             files = [str(file) for file in _visible(path) if _is_example(file, kind)]
             spread = files[:: max(1, len(files) // most)][:most]
             try:
-                _teach(client, path.name.replace("_", " "), kind, spread, {})
+                _teach(replicas, path.name.replace("_", " "), kind, spread, {})
                 taught += 1
             except (ObjectStreamError, OSError) as error:
                 if isinstance(error, ServerError) and error.code not in (400, 409, 413):
@@ -93,7 +103,11 @@ def import_folder(
 
 
 def _teach(
-    client: Client, name: str, kind: str | None, examples: list[str], details: dict[str, Any]
+    replicas: list[Client],
+    name: str,
+    kind: str | None,
+    examples: list[str],
+    details: dict[str, Any],
 ) -> Any:
     if not examples:
         raise ObjectStreamError(f"There is no example. They end in {', '.join(KINDS)}.")
@@ -103,14 +117,26 @@ def _teach(
     if len(kinds) > 1 or None in kinds:
         raise ObjectStreamError("The examples are not all images or all clips. Pass --kind.")
     given = [{"url": _url(example), **details} for example in examples]
+    body = {"name": name, "kind": kinds.pop(), "examples": given}
     try:
-        return client.call(
-            "POST", "/concepts", {"name": name, "kind": kinds.pop(), "examples": given}
-        )
+        with ThreadPoolExecutor(REPLICAS_AT_ONCE) as pool:
+            return list(pool.map(lambda each: each.call("POST", "/concepts", body), replicas))[-1]
     except ServerError as error:
         for number, example in enumerate(examples, 1):
             error.args = (str(error).replace(f"Example {number}:", f"{example}:"),)
         raise
+
+
+def _forget(replicas: list[Client], name: str) -> None:
+    """It is an error only if no replica knows the name."""
+    unknown = []
+    for replica in replicas:
+        try:
+            replica.call("DELETE", f"/concepts/{escaped(name)}")
+        except ServerError as error:
+            unknown.append(error)
+            if error.code != HTTPStatus.NOT_FOUND or len(unknown) == len(replicas):
+                raise
 
 
 def _url(example: str) -> str:

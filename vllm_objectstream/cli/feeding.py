@@ -40,8 +40,7 @@ def feed(client: Client, stream: Stream, source: str) -> Iterator[None]:
         frames = webcam_frames(int(webcam[1] or webcam[2] or 0), Sampler(fps, Settings(), stop))
         _feed_live(client, stream, frames, waits=lambda: False)
     elif "://" in source:
-        camera = Camera(source, fps, Settings(allowed_sources=(str(parse(source).host),)))
-        stop = camera.stop
+        camera = Camera(source, fps, Settings(allowed_sources=(str(parse(source).host),)), stop)
         _feed_live(client, stream, camera.follow(), lambda: camera.waits)
     else:
         _feed_file(client, stream, Path(source))

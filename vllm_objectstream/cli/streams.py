@@ -22,14 +22,16 @@ def default(context: Context, url: Url = LOCAL, api_key: Key = None) -> None:
 def list_streams(url: Url = LOCAL, api_key: Key = None) -> None:
     """One line for each stream. This is the default."""
     with connected(url, api_key) as client:
-        streams = client.call("GET", "/streams")["data"]
+        streams = [s for each in client.replicas() for s in each.call("GET", "/streams")["data"]]
     table = Table("Stream", "Seconds", "Frames", "Tokens seen", "Kept", "Source", box=None)
     for column in table.columns:
         column.overflow = "fold"
     for stream in streams:
         counts = (stream[k] for k in ("seconds", "frames_seen", "tokens_seen", "tokens_retained"))
         source = "{origin} ({state})".format(**stream["source"]) if stream["source"] else "pushed"
-        table.add_row(stream["id"], *(f"{count:,.0f}" for count in counts), source)
+        table.add_row(
+            stream["id"], *(f"{count:,.0f}" for count in counts), stream["error"] or source
+        )
     console().print(table if streams else "There are no streams.")
 
 
@@ -42,7 +44,7 @@ def show(
 ) -> None:
     """A stream and its watches, as JSON."""
     with connected(url, api_key) as client:
-        route = f"/streams/{escaped(id)}"
+        client.session, route = id, f"/streams/{escaped(id)}"
         stream = client.call("GET", route)
         stream["watches"] = client.call("GET", f"{route}/watches")["data"]
         if memory:
@@ -55,5 +57,6 @@ def delete(ids: Annotated[list[str], Argument()], url: Url = LOCAL, api_key: Key
     """Delete streams, and all that they remember."""
     with connected(url, api_key) as client:
         for id in ids:
+            client.session = id
             client.call("DELETE", f"/streams/{escaped(id)}")
             echo(f"Deleted {id}.")

@@ -16,7 +16,7 @@ from vllm_objectstream.concepts.catalog import Concept, Kind
 from vllm_objectstream.concepts.examples import Example, Form
 from vllm_objectstream.errors import StorageError
 from vllm_objectstream.memory.tokens import Box
-from vllm_objectstream.state import StateFolder
+from vllm_objectstream.state import Account
 
 logger = logging.getLogger("vllm.objectstream")
 
@@ -42,9 +42,9 @@ class _Header(BaseModel):
 class Store:
     """Its methods block."""
 
-    def __init__(self, state: StateFolder, tenant: str) -> None:
-        self._state = state
-        self._folder = state.path / "concepts" / tenant
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._folder = account.concepts
 
     def concepts(self) -> Iterator[tuple[Concept, Tensor | None]]:
         """Each, with the mean of the space that its keys are in, or None if they are outdated."""
@@ -90,11 +90,11 @@ class Store:
             for n, example in enumerate(examples)
         }
         content = save(tensors, {"concept": header.model_dump_json()})
-        self._state.write(self._path(concept.name), content)
+        self._account.write(self._path(concept.name), content)
 
     def delete(self, name: str) -> bool:
         """Whether there was a file."""
-        return self._state.delete(self._path(name))
+        return self._account.delete(self._path(name))
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{sha256(name.encode()).hexdigest()}.safetensors"

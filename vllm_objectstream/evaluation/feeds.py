@@ -70,7 +70,9 @@ class StreamFeed(Feed):
 
     def _create(self) -> Any:
         self._id = f"eval-{uuid4().hex}"  # ours to delete even if the reply never comes
-        return self.server.call("POST", "/streams", {"id": self._id, "config": self._config})
+        self.server.session = self._id
+        body = {"id": self._id, "config": self._config, "durable": False}
+        return self.server.call("POST", "/streams", body)
 
 
 class ListFeed(Feed):

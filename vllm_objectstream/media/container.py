@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import SEEK_END
 from math import nan
 from typing import BinaryIO
 
@@ -15,6 +14,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from vllm_objectstream.errors import BadMediaError
+from vllm_objectstream.media.frames import size_of
 
 # Self-contained formats only. A playlist would make FFmpeg open other files and hosts.
 SAFE_OPTIONS = {
@@ -37,9 +37,8 @@ class Packets:
 
 @contextmanager
 def open_video(file: BinaryIO) -> Iterator[tuple[InputContainer, VideoStream]]:
-    if not file.seek(0, SEEK_END):
+    if not size_of(file):
         raise BadMediaError("The video is empty.")
-    file.seek(0)
     try:
         with av.open(
             file, "r", container_options=SAFE_OPTIONS, metadata_errors="ignore"
@@ -69,7 +68,7 @@ def shown_width(video: VideoStream, stored: int) -> int:
 
 def scan(file: BinaryIO) -> Packets:
     """Time every video packet, and make sure that the file is all there."""
-    size = file.seek(0, SEEK_END)
+    size = size_of(file)
     with open_video(file) as (container, video):
         runs: list[list[float]] = [[]]  # a new run begins where the clock restarts
         usual_step = 1 / float(video.guessed_rate or 25)

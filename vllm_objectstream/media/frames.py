@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from io import SEEK_END
 from math import floor
+from typing import BinaryIO, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +42,21 @@ def is_sampled(time: float, offered: float, newest: float | None, fps: float) ->
     """For a live frame, given the times of the last one offered and the last one sampled."""
     slow = (time - offered) * fps >= NEARLY_A_STEP
     return newest is None or slow or tick(time, fps) > tick(newest, fps)
+
+
+ByteLimit = Literal["max_file_bytes", "max_frame_bytes"]
+
+
+def size_of(file: BinaryIO) -> int:
+    """In bytes. This rewinds it."""
+    size = file.seek(0, SEEK_END)
+    file.seek(0)
+    return size
+
+
+def check_bytes(size: int, settings: Settings, limit: ByteLimit) -> None:
+    if size > (most := getattr(settings, limit)):
+        raise TooLargeError(f"The media is over {limit} ({most}).")
 
 
 def check_size(height: int, width: int, settings: Settings) -> None:

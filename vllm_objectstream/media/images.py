@@ -11,8 +11,8 @@ import pybase64
 from blake3 import blake3
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from vllm_objectstream.errors import BadMediaError
-from vllm_objectstream.media.frames import Clip, Extent, Frame, check_size
+from vllm_objectstream.errors import BadMediaError, TooLargeError
+from vllm_objectstream.media.frames import Clip, Extent, Frame, check_bytes, check_size, size_of
 from vllm_objectstream.settings import Sampling, Settings
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
@@ -29,13 +29,16 @@ def from_base64(text: str) -> BytesIO:
 @contextmanager
 def open_image(file: BinaryIO, settings: Settings) -> Iterator[Image.Image]:
     """Read the header alone. Decoding happens inside the block."""
+    check_bytes(size_of(file), settings, "max_frame_bytes")
     try:
         with Image.open(file, formats=FORMATS) as image:
             check_size(image.height, image.width, settings)
             yield image
     except UnidentifiedImageError:
         raise BadMediaError("A frame is empty, or not a JPEG, PNG, WebP or BMP image.") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise TooLargeError("A frame is far over max_source_pixels. Scale it down.") from None
+    except (OSError, ValueError, SyntaxError) as error:
         raise BadMediaError(f"A frame is damaged or cut short: {error}.") from None
 
 

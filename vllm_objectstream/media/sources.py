@@ -7,15 +7,10 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from vllm_objectstream.errors import BadMediaError, TooLargeError
-from vllm_objectstream.media.frames import Clip
+from vllm_objectstream.media.frames import ByteLimit, Clip, check_bytes
 from vllm_objectstream.media.images import ImageList, from_base64
 from vllm_objectstream.media.video import VideoFile
 from vllm_objectstream.settings import Sampling, Settings
-
-
-def check_bytes(size: int, settings: Settings) -> None:
-    if size > settings.max_file_bytes:
-        raise TooLargeError(f"The file is over max_file_bytes ({settings.max_file_bytes}).")
 
 
 def _is_list(url: str) -> bool:
@@ -25,13 +20,13 @@ def _is_list(url: str) -> bool:
 @dataclass(frozen=True)
 class Sources:
     settings: Settings
-    fetch: Callable[[str], Awaitable[BinaryIO]]
+    fetch: Callable[[str, ByteLimit], Awaitable[BinaryIO]]
     """Opens an http(s) or file URL, if the server allows it."""
 
-    async def file(self, url: str) -> BinaryIO:
+    async def file(self, url: str, limit: ByteLimit = "max_file_bytes") -> BinaryIO:
         if url[:5].lower() != "data:":
-            return await self.fetch(url)
-        return await asyncio.to_thread(from_base64, self._payload(url))
+            return await self.fetch(url, limit)
+        return await asyncio.to_thread(from_base64, self._payload(url, limit))
 
     @asynccontextmanager
     async def clip(self, url: str, sampling: Sampling, default_fps: float) -> AsyncIterator[Clip]:
@@ -52,10 +47,10 @@ class Sources:
             raise TooLargeError(f"The file is over {most_bytes >> 20} MiB.")
         return content, _is_list(url)
 
-    def _payload(self, url: str) -> str:
+    def _payload(self, url: str, limit: ByteLimit = "max_file_bytes") -> str:
         # The type may hold commas: browsers write "video/webm;codecs=vp8,opus".
         _, found, payload = url.partition(";base64,")
         if not found:
             raise BadMediaError("A data URL must have the form data:TYPE;base64,DATA.")
-        check_bytes(len(payload) * 3 // 4, self.settings)
+        check_bytes(len(payload) * 3 // 4, self.settings, limit)
         return payload

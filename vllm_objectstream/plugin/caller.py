@@ -8,11 +8,14 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
 
+from vllm_objectstream.client import SESSION
 from vllm_objectstream.errors import UnauthorizedError
+from vllm_objectstream.plugin.prompt import Prompt
 
 ONLY_TENANT = "default"
 
 _tenant: ContextVar[str | None] = ContextVar("objectstream_tenant", default=None)
+_routed = ContextVar("objectstream_routed", default=False)
 
 
 def tenant_of(key: str, keys: Sequence[str]) -> str:
@@ -27,6 +30,19 @@ def current_tenant() -> str:
     return tenant
 
 
+def is_routed() -> bool:
+    """Whether the request has the header by which a router picks a replica."""
+    return _routed.get()
+
+
+def salted(prompt: Prompt, tenant: str | None = None) -> Prompt:
+    """A prefix hit would tell one tenant what another has shown the model."""
+    tenant = tenant or _tenant.get()
+    if tenant in (None, ONLY_TENANT):
+        return prompt
+    return prompt | {"cache_salt": f"{tenant}{prompt.get('cache_salt', '')}"}
+
+
 class CallerMiddleware:
     def __init__(self, app: ASGIApp, keys: list[str]) -> None:
         self._app = app
@@ -34,16 +50,19 @@ class CallerMiddleware:
         self._guard = AuthenticationMiddleware(app, keys) if keys else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        token = _tenant.set(self._identify(scope) if "headers" in scope else None)
+        if "headers" not in scope:
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        tenant, routed = _tenant.set(self._identify(headers)), _routed.set(SESSION in headers)
         try:
             await self._app(scope, receive, send)
         finally:
-            _tenant.reset(token)
+            _tenant.reset(tenant)
+            _routed.reset(routed)
 
-    def _identify(self, scope: Scope) -> str | None:
+    def _identify(self, headers: Headers) -> str | None:
         if self._guard is None:
             return ONLY_TENANT
-        headers = Headers(scope=scope)
         if not self._guard.verify_token(headers):
             return None
         return tenant_of(headers["authorization"].partition(" ")[2], self._keys)

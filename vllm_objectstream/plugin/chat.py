@@ -2,7 +2,7 @@
 
 vLLM renders the conversation as usual, with a marker token for each video, and we then put
 a snapshot in each marker's place. All of its chat-like routes render through one method,
-so they all behave alike, and a request with no video is passed on untouched.
+so they all behave alike, and a request with no video is only given its tenant's cache salt.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from vllm.exceptions import GracefulHTTPError
 from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.plugin import prompt as prompts
+from vllm_objectstream.plugin.caller import is_routed, salted
 from vllm_objectstream.plugin.engine import VllmEngine
 from vllm_objectstream.plugin.prompt import Prompt
 from vllm_objectstream.settings import Sampling, parse
@@ -48,7 +49,8 @@ class ChatRenderer:
         stream_id = _stream_id(request)
         chat = conversations.read(messages, backbone.marker, stream_id)
         if not chat.videos:
-            return await self._stock(request, messages, *args, **kwargs)
+            rendered, plain = await self._stock(request, messages, *args, **kwargs)
+            return rendered, list(map(salted, plain))
         service = self._tenants.service()
         if len(chat.videos) > self._most_videos:
             raise ObjectStreamError(f"--limit-mm-per-prompt allows {self._most_videos} videos.")
@@ -59,15 +61,17 @@ class ChatRenderer:
         kwargs["skip_mm_cache"] = True
         # Whatever else can be wrong with the request comes out before a stream is changed.
         rendered, [prompt] = await self._stock(request, chat.messages, *args, **kwargs)
-        prompt = self._tenants.salted(prompt)
+        prompt = salted(prompt)
         places = prompts.find_markers(prompt, backbone, len(chat.videos))
         if stream_id is not None:
             request.to_sampling_params(1, {})  # vLLM would validate them after the append
             retry = await asyncio.to_thread(conversations.fingerprint, messages)
-            await service.continue_chat(stream_id, chat, sampling or Sampling(), retry)
+            await service.continue_chat(
+                stream_id, chat, sampling or Sampling(), retry, routed=is_routed()
+            )
         first = service.stream_at(chat.videos[0])
         snapshots = await service.snapshots(chat.videos, sampling or self._file_sampling)
-        spliced = prompts.splice(prompt, places, snapshots, backbone)
+        spliced = prompts.splice(prompt, places, snapshots, backbone, self._engine.dtype)
         self._check_positions(spliced, snapshots)
 
         if self._ahead and first and (opening := prompts.opening(prompt, places[0])):
@@ -78,7 +82,9 @@ class ChatRenderer:
     def _prefiller(self, opening: Prompt, lora: Any) -> Any:
         async def prefill(snapshot: Snapshot) -> None:
             place = len(opening["prompt_token_ids"]) - 1
-            prompt = prompts.splice(opening, [place], [snapshot], self._commons.backbone)
+            prompt = prompts.splice(
+                opening, [place], [snapshot], self._commons.backbone, self._engine.dtype
+            )
             await self._engine.prefill(prompt, lora)
 
         return prefill

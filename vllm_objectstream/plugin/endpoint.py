@@ -1,6 +1,7 @@
 """vLLM's endpoint plugin: builds the service and hooks it into the API server."""
 
 from argparse import Namespace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -13,6 +14,7 @@ from vllm.entrypoints.serve.exception_handling.error_response import create_erro
 from vllm.exceptions import GracefulHTTPError
 from vllm.logger import init_logger
 
+from vllm_objectstream.api.bodies import BodyLimits
 from vllm_objectstream.api.routes import router
 from vllm_objectstream.backbones import BACKBONES
 from vllm_objectstream.errors import ObjectStreamError
@@ -25,6 +27,7 @@ from vllm_objectstream.plugin.flag import NAME
 from vllm_objectstream.plugin.model import VllmModel
 from vllm_objectstream.plugin.startup import refuse, sampling_of, settings_of
 from vllm_objectstream.plugin.tenants import Tenants
+from vllm_objectstream.settings import Settings
 from vllm_objectstream.state import StateFolder
 from vllm_objectstream.streams.commons import Commons
 
@@ -43,6 +46,7 @@ class Endpoint:
             app.include_router(router)
             app.add_exception_handler(ObjectStreamError, _reply_with_error)
             app.add_middleware(CallerMiddleware, keys=_keys(args))
+            app.add_middleware(BodyLimits, most_bytes=settings_of(args).max_request_bytes)
 
     async def init_state(self, engine_client: Any, state: Any, args: Namespace) -> None:
         if not _is_on(args):
@@ -60,16 +64,13 @@ class Endpoint:
             refuse(f"raise --max-num-batched-tokens to {unit}, or lower max_pixels.")
         sources = Sources(settings, Fetcher(model, settings))
         commons = Commons(backbone, engine, sources, model.max_model_len)
-        # Two servers on one machine have two ports, and one that restarts has the same.
-        folder = settings.state_dir or user_state_path(NAME) / f"port-{args.port}"
-        storage = StateFolder(folder.expanduser().absolute())
+        storage = _state_folder(settings, args)
         try:
-            storage.claim_if_present()
-            state.objectstream = Tenants(commons, storage, _keys(args))
+            tenants_model = partial(VllmModel, state, backbone, engine)
+            state.objectstream = Tenants(commons, storage, _keys(args), tenants_model)
         except ObjectStreamError as error:
             refuse(error)
         await engine.attach()
-        state.objectstream_model = VllmModel(state, backbone, engine)
         state.online_renderer.preprocess_chat = ChatRenderer(
             state, commons, engine, sampling_of(args)
         )
@@ -86,6 +87,12 @@ class Endpoint:
     async def stop(self, state: Any) -> None:
         if _is_on(state.args):
             state.objectstream.stop()
+
+
+def _state_folder(settings: Settings, args: Namespace) -> StateFolder:
+    if settings.state_dir:
+        return StateFolder(settings.state_dir.expanduser().absolute())
+    return StateFolder.by_default(user_state_path(NAME), args.port, str(args.uds or args.host))
 
 
 def _keys(args: Namespace) -> list[str]:

@@ -1,5 +1,6 @@
 """The API process's calls into the engine."""
 
+import asyncio
 from typing import Any
 from uuid import uuid4
 
@@ -11,11 +12,15 @@ from vllm.multimodal.encoder_budget import MultiModalBudget
 
 from vllm_objectstream.plugin.items import FEATURES
 
+CHECKS_AT_ONCE = 8  # of watches; vLLM takes requests in turn, so a question waits behind these
+
 
 class VllmEngine:
     def __init__(self, client: Any, modality: str) -> None:
         self._client = client
         self._modality = modality
+        self.dtype = client.model_config.dtype
+        self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
         # vLLM sets memory aside for an encoder run of this size, and no larger.
         budget = MultiModalBudget(client.vllm_config, MULTIMODAL_REGISTRY, enable_cache=False)
         self.slice_tokens: int = budget.get_encoder_budget()
@@ -37,9 +42,13 @@ class VllmEngine:
 
     async def prefill(self, prompt: dict[str, Any], lora: Any) -> None:
         """Put a prompt in the prefix cache."""
-        await self.next_token(prompt, lora=lora)
+        await self._next_token(prompt, lora=lora)
 
-    async def next_token(
+    async def choose(self, prompt: dict[str, Any], among: list[int]) -> int:
+        async with self._checks:
+            return await self._next_token(prompt, among)
+
+    async def _next_token(
         self, prompt: dict[str, Any], among: list[int] | None = None, lora: Any = None
     ) -> int:
         params = SamplingParams(

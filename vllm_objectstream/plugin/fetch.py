@@ -1,6 +1,7 @@
 """Opens http(s) and file URLs under vLLM's rules for media, but with our size limit."""
 
 import asyncio
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO
@@ -12,8 +13,8 @@ from vllm import envs
 from vllm.exceptions import VLLMValidationError
 from vllm.multimodal.media.connector import MediaConnector
 
-from vllm_objectstream.errors import BadMediaError
-from vllm_objectstream.media.sources import check_bytes
+from vllm_objectstream.errors import BadMediaError, StorageError
+from vllm_objectstream.media.frames import ByteLimit, check_bytes, size_of
 from vllm_objectstream.settings import Settings
 
 MAX_REDIRECTS = 10
@@ -28,13 +29,20 @@ class Fetcher:
             allowed_media_domains=model_config.allowed_media_domains,
         )
 
-    async def __call__(self, url: str) -> BinaryIO:
+    async def __call__(self, url: str, limit: ByteLimit) -> BinaryIO:
+        with ExitStack() as unless_fine:
+            file = unless_fine.enter_context(await self._open(url, limit))
+            check_bytes(size_of(file), self._settings, limit)
+            unless_fine.pop_all()
+        return file
+
+    async def _open(self, url: str, limit: ByteLimit) -> BinaryIO:
         try:
             scheme = parse_url(url).scheme
             if scheme == "file":
                 return await self._rules.load_from_url_async(url, self)
             if scheme in ("http", "https"):
-                return await self._download(url)
+                return await self._download(url, limit)
         except aiohttp.ClientResponseError as error:
             raise BadMediaError(f"Fetching the URL gave HTTP {error.status}.") from None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -42,6 +50,8 @@ class Fetcher:
             raise BadMediaError(f"Fetching the URL failed: {type(error).__name__}.") from None
         except (ValueError, VLLMValidationError) as error:
             raise BadMediaError(str(error)) from None
+        except OSError as error:
+            raise StorageError(f"The download cannot go to TMPDIR: {error.strerror}.") from None
         raise BadMediaError("The URL must be an http(s), data or file URL.")
 
     def load_file(self, path: Path) -> BinaryIO:
@@ -49,12 +59,11 @@ class Fetcher:
         try:
             if not path.is_file():  # a pipe would block for ever
                 raise BadMediaError("The file URL does not name a file that exists.")
-            check_bytes(path.stat().st_size, self._settings)
             return path.open("rb")
         except OSError as error:
             raise BadMediaError(f"The file cannot be read: {error.strerror}.") from None
 
-    async def _download(self, url: str) -> BinaryIO:
+    async def _download(self, url: str, limit: ByteLimit) -> BinaryIO:
         # A long file takes long, so the limit is on silence and not on the whole transfer.
         wait = envs.VLLM_VIDEO_FETCH_TIMEOUT
         timeout = aiohttp.ClientTimeout(sock_connect=wait, sock_read=wait)
@@ -66,21 +75,18 @@ class Fetcher:
             ) as response:
                 response.raise_for_status()
                 if response.status < 300 or "Location" not in response.headers:
-                    return await self._save(response)
+                    return await self._save(response, limit)
                 if not envs.VLLM_MEDIA_URL_ALLOW_REDIRECTS:
                     raise BadMediaError("The URL redirects, and this server follows no redirect.")
                 url = urljoin(parsed.url, response.headers["Location"])
         raise BadMediaError(f"The URL redirects more than {MAX_REDIRECTS} times.")
 
-    async def _save(self, response: aiohttp.ClientResponse) -> BinaryIO:
-        check_bytes(response.content_length or 0, self._settings)
-        file = TemporaryFile()  # noqa: SIM115 - the caller closes it
-        try:
+    async def _save(self, response: aiohttp.ClientResponse, limit: ByteLimit) -> BinaryIO:
+        check_bytes(response.content_length or 0, self._settings, limit)
+        with ExitStack() as unless_whole:
+            file = unless_whole.enter_context(TemporaryFile())
             async for chunk in response.content.iter_chunked(CHUNK_BYTES):
-                check_bytes(file.tell() + len(chunk), self._settings)
+                check_bytes(file.tell() + len(chunk), self._settings, limit)
                 await asyncio.to_thread(file.write, chunk)
-            file.seek(0)
-        except BaseException:
-            file.close()
-            raise
+            unless_whole.pop_all()
         return file

@@ -12,16 +12,18 @@ from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.client import text_of
 from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.plugin import prompt as prompts
+from vllm_objectstream.plugin.caller import salted
 from vllm_objectstream.plugin.engine import VllmEngine
 from vllm_objectstream.streams.conversation import Message
-from vllm_objectstream.streams.watches import Judge
+from vllm_objectstream.streams.model import Judge
 
 # Told to "answer yes or no", SmolVLM2 leans to yes, and finds a person in an empty room.
 ONE_WORD = "\nAnswer the question using a single word or phrase."
 
 
 class VllmModel:
-    def __init__(self, state: Any, backbone: Backbone, engine: VllmEngine) -> None:
+    def __init__(self, state: Any, backbone: Backbone, engine: VllmEngine, tenant: str) -> None:
+        self._tenant = tenant
         self._state = state
         self._backbone = backbone
         self._engine = engine
@@ -49,11 +51,11 @@ class VllmModel:
         place, second = prompts.find_markers(prompt, backbone, 2)
         ids, rim = list(prompt["prompt_token_ids"]), backbone.marker_rim
         ids[second - rim : second + rim + 1] = backbone.plain_ids(question + ONE_WORD)
-        prompt = self._state.objectstream.salted(prompt | {"prompt_token_ids": ids})
+        prompt = salted(prompt | {"prompt_token_ids": ids, "cache_salt": "watch"}, self._tenant)
 
         async def judge(snapshot: Snapshot) -> bool:
-            spliced = prompts.splice(prompt, [place], [snapshot], backbone)
-            return await self._engine.next_token(spliced, self._either) in self._yes
+            spliced = prompts.splice(prompt, [place], [snapshot], backbone, self._engine.dtype)
+            return await self._engine.choose(spliced, self._either) in self._yes
 
         return judge
 

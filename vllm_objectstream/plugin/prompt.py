@@ -28,7 +28,11 @@ def find_markers(prompt: Prompt, backbone: Backbone, expected: int) -> list[int]
 
 
 def splice(
-    prompt: Prompt, places: Sequence[int], snapshots: Sequence[Snapshot], backbone: Backbone
+    prompt: Prompt,
+    places: Sequence[int],
+    snapshots: Sequence[Snapshot],
+    backbone: Backbone,
+    dtype: torch.dtype,
 ) -> Prompt:
     """Replace the marker at each of `places` by a snapshot, with one item per segment."""
     old = prompt["prompt_token_ids"]
@@ -52,7 +56,7 @@ def splice(
         "prompt_token_ids": ids + old[done:],
         "mm_placeholders": images | {"video": ranges},
         "mm_hashes": {**prompt.get("mm_hashes", {}), "video": [s.key for s in segments]},
-        "mm_kwargs": {**prompt.get("mm_kwargs", {}), "video": [_item(s) for s in segments]},
+        "mm_kwargs": {**prompt.get("mm_kwargs", {}), "video": [_item(s, dtype) for s in segments]},
     }
 
 
@@ -81,8 +85,9 @@ def _range(segment: Segment, offset: int, visual_id: int) -> PlaceholderRange:
     return PlaceholderRange(offset, length, torch.tensor(segment.token_ids) == visual_id)
 
 
-def _item(segment: Segment) -> Any:
-    fields = {FEATURES: segment.features, LENGTH: torch.tensor([len(segment.features)])}
+def _item(segment: Segment, dtype: torch.dtype) -> Any:
+    features = segment.features.to(dtype)  # a stream may have been stored under another --dtype
+    fields = {FEATURES: features, LENGTH: torch.tensor([len(segment.features)])}
     if segment.positions is not None:
         fields[POSITIONS] = torch.from_numpy(segment.positions.T.copy())
     return as_item(fields)

@@ -13,7 +13,10 @@ from vllm_objectstream.settings import Sampling, Settings, parse
 SUPPORTED_VLLM = "0.36"
 WORKER_EXTENSION = "vllm_objectstream.plugin.worker.WorkerExtension"
 
-_ONE_PROCESS = "A stream lives in one API process over one engine. Run more servers instead."
+_ONE_PROCESS = (
+    "A stream lives in one API process over one engine. Run more servers instead, each on a port "
+    "of its own, behind `vllm-router --policy consistent_hash`. docs/operations.md has the recipe."
+)
 _CONFLICTS = {
     "video_pruning_rate": "The memory takes the place of pruning.",
     "enable_sleep_mode": "Frames would reach an encoder that has no weights.",
@@ -21,6 +24,7 @@ _CONFLICTS = {
     "skip_tokenizer_init": "Chat needs the tokenizer.",
     "grpc": "Streams are served over HTTP.",
     "headless": _ONE_PROCESS,
+    "data_parallel_multi_port_external_lb": _ONE_PROCESS,
     "worker_extension_cls": "vLLM takes one worker extension, and the plugin needs it.",
 }
 

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from time import monotonic
+from typing import Protocol
 
 from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.streams.encoder import POLL_SECONDS, Encoder
-from vllm_objectstream.streams.stream import Stream
 
 logger = logging.getLogger("vllm.objectstream")
 
@@ -17,6 +17,13 @@ CHUNK_TOKENS = 256  # a request that arrives meanwhile waits for one chunk at mo
 
 Prefill = Callable[[Snapshot], Awaitable[None]]
 """Runs the last question's prompt up to the video, and then this much of it."""
+
+
+class Stream(Protocol):
+    id: str
+    deleted: bool
+
+    async def snapshot(self) -> Snapshot: ...
 
 
 @dataclass

@@ -1,34 +1,28 @@
 """What all the tenants of one server share."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
 
 from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.concepts.examples import KeyMaker
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.media.sources import Sources
-from vllm_objectstream.memory import Unit
+from vllm_objectstream.memory import Memory, Unit
 from vllm_objectstream.memory_settings import MemorySettings
 from vllm_objectstream.streams.ahead import PrefillAhead
-from vllm_objectstream.streams.conversation import Message
 from vllm_objectstream.streams.cutter import Cut, Cutter
 from vllm_objectstream.streams.encoder import Encoder, Engine, Priority
 from vllm_objectstream.streams.files import Files
 from vllm_objectstream.streams.recording import encode
-from vllm_objectstream.streams.watches import Judge
+from vllm_objectstream.streams.threads import in_thread
 
-
-class Model(Protocol):
-    """The language model, as the present caller may use it."""
-
-    def answer(self, messages: list[Message], options: dict[str, Any]) -> AsyncGenerator[str]:
-        """A chat completion, piece by piece. `options` are its other fields."""
-
-    async def judge(self, question: str) -> Judge: ...
+SAME_ENCODER = 0.9  # the least cosine between two of its fingerprints, on any device or dtype
+PROBE_PIXELS = 128
 
 
 class Commons:
@@ -43,17 +37,40 @@ class Commons:
         self.ahead = PrefillAhead(self.encoder)
         self.files = Files(backbone, self.encoder, settings)
         frames = backbone.shape(settings.max_pixels).frames
-        self.key_maker = KeyMaker(self._encode_example, frames, settings)
+        self.key_maker = KeyMaker(
+            partial(self._encode, max_pixels=settings.max_pixels), frames, settings
+        )
+        self.fingerprint: Tensor
+        """What the encoder makes of a fixed picture. It is there after `start`."""
 
-    async def _encode_example(self, images: Sequence[Image.Image]) -> Unit:
+    async def start(self) -> None:
+        noise = np.random.RandomState(0).randint(256, size=(8, 8, 3)).astype(np.uint8)
+        probe = Image.fromarray(noise).resize((PROBE_PIXELS,) * 2, Image.Resampling.NEAREST)
+        features = (await self._encode([probe], 2 * PROBE_PIXELS**2)).features.float()
+        self.fingerprint = (features - features.mean(0))[:: len(features) // 4]
+
+    def misfit(self, fingerprint: Tensor, memory: Memory) -> str | None:
+        """Why this server cannot take on a memory that was stored, and what would help."""
+        ours, pixels = self.fingerprint, memory.settings.max_pixels
+        if fingerprint.shape != ours.shape or (
+            cosine_similarity(fingerprint.flatten(), ours.flatten(), 0) < SAME_ENCODER
+        ):
+            return "was stored by another model. Serve that one"
+        unit = self.backbone.shape(pixels).tokens
+        if unit > self.encoder.slice_tokens:
+            return f"has larger frames than the engine takes. Set --max-num-batched-tokens {unit}"
+        if memory.budget.total(unit) > self.room:
+            return "was stored with a longer context. Raise --max-model-len"
+        return None
+
+    async def _encode(self, images: Sequence[Image.Image], max_pixels: int) -> Unit:
         def cut() -> Cut:
-            settings = MemorySettings(max_pixels=self.settings.max_pixels, change_gate=False)
-            cutter = Cutter(self.backbone, settings)
+            cutter = Cutter(self.backbone, MemorySettings(max_pixels=max_pixels, change_gate=False))
             for image in images:
                 cutter, _ = cutter.feed(Frame(0, np.array(image)))
             whole = cutter.open or cutter.last
             assert whole
             return whole
 
-        whole = await asyncio.to_thread(cut)
+        whole = await in_thread(Priority.FILE, cut)
         return Unit(whole.moment, await encode(whole, self.backbone, self.encoder, Priority.FILE))

@@ -18,6 +18,7 @@ class Conversation:
     videos: list[str]  # URLs, in order; a stream is there once
     new_clips: list[str]  # URLs to append to the request's `stream_id`
     has_old_clips: bool  # that stream was sent video in earlier turns
+    has_answers: bool  # there have been earlier turns
 
 
 def read(messages: list[Message], marker: str, stream_id: str | None) -> Conversation:
@@ -55,12 +56,13 @@ def read(messages: list[Message], marker: str, stream_id: str | None) -> Convers
         rewritten[users[0]] = first | {"content": [placeholder, *parts]}
         before = [m["content"] for m in rewritten[: users[0]] if isinstance(m.get("content"), list)]
         videos.insert(sum(part is placeholder for parts in before for part in parts), own)
-    return Conversation(rewritten, videos, new_clips, has_old_clips)
+    answered = any(message.get("role") == "assistant" for message in messages)
+    return Conversation(rewritten, videos, new_clips, has_old_clips, answered)
 
 
-def fingerprint(messages: list[Message]) -> bytes:
+def fingerprint(messages: list[Message]) -> str:
     """The same for a request and its retry."""
-    return blake3(json.dumps(messages, sort_keys=True, default=str).encode()).digest()
+    return blake3(json.dumps(messages, sort_keys=True, default=str).encode()).hexdigest(16)
 
 
 def _video_url(part: Any) -> str | None:

@@ -6,9 +6,10 @@ from typing import Self
 import torch
 
 from vllm_objectstream.backbones import Backbone
+from vllm_objectstream.errors import BadMediaError
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.memory import Moment
-from vllm_objectstream.memory_settings import MemorySettings
+from vllm_objectstream.memory_settings import MAX_SECONDS, MemorySettings
 from vllm_objectstream.streams.gate import Picture
 
 Pictures = tuple[Picture, ...]
@@ -22,6 +23,10 @@ class Cut:
     pictures: Pictures  # a short unit repeats its last
     frames: int  # before that padding
     changed: bool  # False where the unit before had the same pictures
+
+    @property
+    def frames_to_encode(self) -> int:
+        return self.frames * self.changed
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Cutter:
 
     def feed(self, frame: Frame) -> tuple[Self, list[Cut]]:
         """Take a frame, and give the units that it completes."""
+        if not frame.time <= MAX_SECONDS:
+            raise BadMediaError(f"A frame's time is past {MAX_SECONDS:g} s.")
         picture = self._picture(frame)
         cutter, done = self, list[Cut]()
         if self.open and self.open.pictures[0].pixels.shape != picture.pixels.shape:

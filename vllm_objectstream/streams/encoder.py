@@ -1,10 +1,9 @@
 """Shares the engine's vision encoder among all streams and files."""
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
-from heapq import heappop, heappush
-from itertools import count
 from time import monotonic
 from typing import Protocol
 
@@ -12,6 +11,9 @@ from torch import Tensor
 
 SLICE_SECONDS = 0.2  # no token is generated during a call, so calls are kept about this short
 POLL_SECONDS = 0.005
+LIVE_FRAMES = 32  # more than this at once is a backlog, and waits like a file
+FILE_TURN = 4  # files get one call in this many, however busy the cameras are
+CROWD = 64  # with this many units waiting, decoding further ahead only takes RAM
 
 
 class Engine(Protocol):
@@ -31,14 +33,25 @@ class Priority(IntEnum):
     LIVE = 1
     FILE = 2
 
+    @staticmethod
+    def of(frames: int) -> "Priority":
+        return Priority.LIVE if frames <= LIVE_FRAMES else Priority.FILE
 
-@dataclass(order=True)
+    def __call__(self) -> "Priority":
+        """As an `Urgency` that never changes."""
+        return self
+
+
+Urgency = Callable[[], Priority]
+"""A job's priority as of now. It rises when a question comes to wait for that job."""
+
+
+@dataclass(eq=False)
 class _Job:
-    priority: Priority
-    arrival: int
-    inputs: dict[str, Tensor] = field(compare=False)
-    tokens: int = field(compare=False)
-    result: asyncio.Future[Tensor] = field(compare=False)
+    urgency: Urgency
+    inputs: dict[str, Tensor]
+    tokens: int
+    result: asyncio.Future[Tensor]
 
 
 class Encoder:
@@ -48,7 +61,7 @@ class Encoder:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._jobs: list[_Job] = []
-        self._arrivals = count()
+        self._calls_since_file = 0
         self._worker: asyncio.Task[None] | None = None
         self._tokens_per_second = 0.0
         self._rest_until = 0.0
@@ -57,17 +70,25 @@ class Encoder:
     def idle(self) -> bool:
         return self._worker is None and not self._engine.busy
 
-    async def encode(self, inputs: dict[str, Tensor], tokens: int, priority: Priority) -> Tensor:
+    @property
+    def crowded(self) -> bool:
+        return len(self._jobs) > CROWD
+
+    @property
+    def slice_tokens(self) -> int:
+        return self._engine.slice_tokens
+
+    async def encode(self, inputs: dict[str, Tensor], tokens: int, urgency: Urgency) -> Tensor:
         result = asyncio.get_running_loop().create_future()
-        heappush(self._jobs, _Job(priority, next(self._arrivals), inputs, tokens, result))
+        self._jobs.append(_Job(urgency, inputs, tokens, result))
         self._worker = self._worker or asyncio.create_task(self._work())
         return await result
 
     async def _work(self) -> None:
         try:
             while self._jobs:
-                asked = self._jobs[0].priority == Priority.QUESTION
-                if not asked and self._engine.busy and monotonic() < self._rest_until:
+                resting = self._engine.busy and monotonic() < self._rest_until
+                if resting and all(job.urgency() != Priority.QUESTION for job in self._jobs):
                     await asyncio.sleep(POLL_SECONDS)
                 elif jobs := self._take_slice():
                     await self._call(jobs)
@@ -75,13 +96,24 @@ class Encoder:
             self._worker = None
 
     def _take_slice(self) -> list[_Job]:
+        """The most urgent jobs, in their order of arrival."""
+        order = [Priority.QUESTION, Priority.LIVE, Priority.FILE]
+        if self._calls_since_file >= FILE_TURN - 1:
+            order = [Priority.QUESTION, Priority.FILE, Priority.LIVE]
+        self._jobs = [job for job in self._jobs if not job.result.cancelled()]
         room = min(self._engine.slice_tokens, SLICE_SECONDS * self._tokens_per_second)
         jobs: list[_Job] = []
-        while self._jobs and (not jobs or self._jobs[0].tokens <= room):
-            job = heappop(self._jobs)
-            if not job.result.cancelled():
-                jobs.append(job)
-                room -= job.tokens
+        for job in sorted(self._jobs, key=lambda job: order.index(job.urgency())):
+            # A question's call takes nothing else along, which it would have to wait for.
+            asked = bool(jobs) and jobs[0].urgency() == Priority.QUESTION != job.urgency()
+            if asked or (jobs and job.tokens > room):
+                break
+            jobs.append(job)
+            room -= job.tokens
+        self._jobs = [job for job in self._jobs if job not in jobs]
+        served, left = ([job.urgency() for job in each] for each in (jobs, self._jobs))
+        passed_over = Priority.FILE in left and Priority.FILE not in served
+        self._calls_since_file = self._calls_since_file + 1 if passed_over else 0
         return jobs
 
     async def _call(self, jobs: list[_Job]) -> None:

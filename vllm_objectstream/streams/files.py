@@ -14,7 +14,9 @@ from vllm_objectstream.media.frames import Clip, Extent
 from vllm_objectstream.memory import Budget, empty_memory
 from vllm_objectstream.settings import Settings
 from vllm_objectstream.streams.encoder import Encoder, Priority
+from vllm_objectstream.streams.progress import Progress
 from vllm_objectstream.streams.recording import Recording
+from vllm_objectstream.streams.threads import on_disk
 
 EXTENTS_REMEMBERED = 16_384
 OVERHEAD_BYTES = 4 << 20  # the last pictures, and the tracks
@@ -43,18 +45,20 @@ class Files:
 
     async def snapshot(self, clip: Clip, library: Library, room: int) -> Snapshot:
         """The memory of `clip`, in at most `room` tokens. A library is one tenant's."""
-        key = (library, type(clip), await asyncio.to_thread(clip.digest), clip.sampling)
+        key = (library, type(clip), await on_disk(clip.digest), clip.sampling)
         # Questions that come together wait for the first to read the file.
         async with self._reading.setdefault(key, asyncio.Lock()):
-            extent = self._extents.get(key) or await asyncio.to_thread(lambda: clip.extent)
+            extent = self._extents.get(key) or await on_disk(lambda: clip.extent)
             self._extents[key] = extent
             shape = self._backbone.shape(self._settings.max_pixels, (extent.height, extent.width))
             budget = Budget.offline(self._settings, shape, room, extent.frames)
             if read := self._read.get((key, budget)):
                 return await read.recording.snapshot()
             memory = empty_memory(self._settings, budget)
-            recording = Recording(self._backbone, self._encoder, memory, library, live=False)
-            await recording.extend(clip.frames(), Priority.FILE, last=True)
+            empty = Progress.empty(self._backbone, memory, live=False)
+            recording = Recording(self._encoder, empty, library)
+            growth = await recording.grow(clip.frames(), Priority.of(extent.frames), last=True)
+            recording.progress = growth.progress
             snapshot = await recording.snapshot()
             read = _Read(recording, await asyncio.to_thread(_bytes_held, snapshot))
             if read.bytes_held <= self._read.maxsize:

@@ -2,13 +2,13 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-STREAMS = Gauge("objectstream:streams", "Streams that exist.", multiprocess_mode="livesum")
-SOURCES = Gauge(
-    "objectstream:sources", "Pulled sources, by state.", ["state"], multiprocess_mode="livesum"
-)
-TOKENS_RETAINED = Gauge(
-    "objectstream:tokens_retained", "Visual tokens that streams keep.", multiprocess_mode="livesum"
-)
+from vllm_objectstream.streams.ledger import Counts
+
+STREAMS = Gauge("objectstream:streams", "Streams that exist.")
+STREAMS_IN_RAM = Gauge("objectstream:streams_in_ram", "Those that are not only on disk.")
+STATE_BYTES = Gauge("objectstream:state_bytes", "What stored streams and concepts take.")
+SOURCES = Gauge("objectstream:sources", "Pulled sources, by state.", ["state"])
+TOKENS_RETAINED = Gauge("objectstream:tokens_retained", "Visual tokens that streams keep.")
 FRAMES_SEEN = Counter("objectstream:frames_seen", "Frames that streams took in, after sampling.")
 FRAMES_ENCODED = Counter("objectstream:frames_encoded", "Those that needed the encoder.")
 FRAMES_DROPPED = Counter("objectstream:frames_dropped", "Live frames dropped so as to keep up.")
@@ -19,3 +19,9 @@ INGEST_LAG = Histogram(
     "From a live frame's arrival until a question would see it.",
     buckets=(0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30),
 )
+
+
+def count(before: Counts, after: Counts) -> None:
+    FRAMES_SEEN.inc(after.frames_seen - before.frames_seen)
+    FRAMES_ENCODED.inc(after.frames_encoded - before.frames_encoded)
+    TOKENS_SEEN.inc(after.tokens_seen - before.tokens_seen)

@@ -7,15 +7,25 @@ from typing import Self
 
 from torch import Tensor
 
+from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.concepts import fusion
 from vllm_objectstream.concepts.catalog import Catalog
 from vllm_objectstream.concepts.spotting import Spotter
 from vllm_objectstream.memory import Memory, Retained, Unit
 from vllm_objectstream.streams.cutter import Cut, Cutter
-from vllm_objectstream.streams.thumbnails import Thumbnails, with_unit
+from vllm_objectstream.streams.thumbnails import THUMBNAIL_PIXELS, Thumbnails, jpeg, with_unit
 
 NOTE_TOKENS = 384  # for the names of one video
+
+
+@dataclass(frozen=True)
+class Step:
+    """A unit after encoding. The same steps always give the same progress."""
+
+    unit: Unit
+    frames_encoded: int
+    thumbnail: bytes | None
 
 
 @dataclass(frozen=True)
@@ -27,36 +37,35 @@ class Progress:
     frames_encoded: int = 0
     unit: Unit | None = None  # of `cutter.last`
 
+    @classmethod
+    def empty(cls, backbone: Backbone, memory: Memory, *, live: bool) -> Self:
+        cutter, names = Cutter(backbone, memory.settings), Spotter(memory.settings)
+        return cls(cutter, memory, names, thumbnails={} if live else None)
+
     @cached_property
     def shown(self) -> Memory:
         """The memory as a question sees it: with room made for the open unit."""
         waiting = self.cutter.open
         return self.memory.make_room(waiting.moment) if waiting else self.memory
 
-    @property
-    def tokens_seen(self) -> int:
-        return self.cutter.tokens + self._tokens_waiting
-
-    @property
-    def tokens_retained(self) -> int:
-        return self.shown.retained.tokens + self._tokens_waiting
-
     def knowing(self, catalog: Catalog) -> Self:
         names = self.names.knowing(catalog, self.memory)
         return self if names is self.names else replace(self, names=names)
 
-    def add(self, cut: Cut, features: Tensor | None, catalog: Catalog) -> Self:
+    def step(self, cut: Cut, features: Tensor | None) -> Step:
         """`features` is None for a unit that has not changed."""
-        unit = self.unit_of(cut, features)
+        wanted = cut.changed and self.thumbnails is not None
+        thumbnail = jpeg(cut.pictures[-1], THUMBNAIL_PIXELS) if wanted else None
+        return Step(self.unit_of(cut, features), cut.frames_to_encode, thumbnail)
+
+    def add(self, step: Step, catalog: Catalog) -> Self:
+        unit, held = step.unit, self.thumbnails
         memory, names = self.memory.add(unit), self.knowing(catalog).names.add(unit)
-        held = self.thumbnails
+        if held is not None:
+            held = with_unit(held, unit.moment.index, step.thumbnail, memory, names)
+        encoded = self.frames_encoded + step.frames_encoded
         return replace(
-            self,
-            memory=memory,
-            names=names,
-            thumbnails=None if held is None else with_unit(held, cut, memory, names),
-            frames_encoded=self.frames_encoded + cut.frames * cut.changed,
-            unit=unit,
+            self, memory=memory, names=names, thumbnails=held, frames_encoded=encoded, unit=unit
         )
 
     def unit_of(self, cut: Cut, features: Tensor | None) -> Unit:
@@ -90,7 +99,3 @@ class Progress:
                     break
                 notes += ids
         return replace(backbone.layout(retained, origin), note_ids=notes)
-
-    @property
-    def _tokens_waiting(self) -> int:
-        return self.cutter.open.moment.size if self.cutter.open else 0

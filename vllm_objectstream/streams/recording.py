@@ -2,70 +2,68 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from torch import Tensor
 
 from vllm_objectstream.backbones import Backbone
 from vllm_objectstream.backbones.snapshot import Snapshot
 from vllm_objectstream.concepts.library import Library
-from vllm_objectstream.concepts.spotting import Spotter
 from vllm_objectstream.media.frames import Frame
-from vllm_objectstream.memory import Memory, Unit
+from vllm_objectstream.memory import Unit
 from vllm_objectstream.streams.cutter import Cut, Cutter
-from vllm_objectstream.streams.encoder import Encoder, Priority
-from vllm_objectstream.streams.progress import Progress
+from vllm_objectstream.streams.encoder import Encoder, Priority, Urgency
+from vllm_objectstream.streams.progress import Progress, Step
+from vllm_objectstream.streams.threads import in_thread
 
 LOOKAHEAD_UNITS = 16  # decoded ahead of the encoder, so that it has full batches and no waits
 
 
-class Recording:
-    """Callers keep to one `extend` at a time. Snapshots may be taken at any moment."""
+class Growth(NamedTuple):
+    progress: Progress
+    steps: tuple[Step, ...]  # the newest of those that led to it
+    whole: bool  # they are all of them
 
-    def __init__(
-        self, backbone: Backbone, encoder: Encoder, memory: Memory, library: Library, *, live: bool
-    ) -> None:
-        cutter, names = Cutter(backbone, memory.settings), Spotter(memory.settings, library.catalog)
-        self.progress = Progress(cutter, memory, names, thumbnails={} if live else None)
-        self._backbone = backbone
+
+class Recording:
+    """Its owner grows it, one job at a time. Snapshots may be taken at any moment."""
+
+    def __init__(self, encoder: Encoder, progress: Progress, library: Library) -> None:
+        self.progress = progress
+        self._backbone = progress.cutter.backbone
         self._encoder = encoder
         self._library = library
         self._early: tuple[Cut, asyncio.Task[Tensor]] | None = None  # an open unit's encoding
         self._snapshot: tuple[Progress | None, Snapshot] = (None, Snapshot(()))
 
-    @property
-    def frames_encoded(self) -> int:
-        waiting = self.progress.cutter.open
-        early = waiting.frames if waiting and self._early_encoding(waiting) else 0
-        return self.progress.frames_encoded + early
+    async def grow(
+        self, frames: Iterable[Frame], urgency: Urgency, *, last: bool = False, wanted: int = 0
+    ) -> Growth:
+        """What `progress` would be with `frames`. Nothing changes until the owner assigns that.
 
-    async def extend(
-        self, frames: Iterable[Frame], priority: Priority, *, last: bool, wanted: int = 0
-    ) -> Sequence[Unit]:
-        """Take in all of `frames` or, if that fails, none. `last` says that no more will come.
-
-        Gives the newest of the units that were added, up to `wanted` of them.
+        `last` says that no more will come. Up to `wanted` steps are kept.
         """
-        progress = self.progress
-        steps = _cut(progress.cutter, frames, last)
-        cutter = progress.cutter
+        progress, cutter = self.progress, self.progress.cutter
+        cutting = _cut(cutter, frames, last)
         ahead: deque[tuple[Cut, asyncio.Future[Tensor] | None]] = deque()
-        added = deque[Unit](maxlen=wanted)
+        steps, count = deque[Step](maxlen=wanted), 0
+
+        def add(cut: Cut, features: Tensor | None) -> Progress:
+            steps.append(step := progress.step(cut, features))
+            return progress.add(step, self._library.catalog)
 
         async def remember() -> Progress:
             cut, encoding = ahead.popleft()
-            features = await encoding if encoding else None
-            after = await asyncio.to_thread(progress.add, cut, features, self._library.catalog)
-            assert after.unit
-            added.append(after.unit)
-            return after
+            return await in_thread(urgency, add, cut, await encoding if encoding else None)
 
         try:
-            while step := await asyncio.to_thread(next, steps, None):
-                cutter, cuts = step
-                ahead.extend((cut, self._begin(cut, priority)) for cut in cuts)
-                while len(ahead) > LOOKAHEAD_UNITS:
+            while made := await in_thread(urgency, next, cutting, None):
+                cutter, cuts = made
+                count += len(cuts)
+                ahead.extend((cut, self._begin(cut, urgency)) for cut in cuts)
+                while len(ahead) > (1 if self._encoder.crowded else LOOKAHEAD_UNITS):
                     progress = await remember()
             while ahead:
                 progress = await remember()
@@ -74,8 +72,8 @@ class Recording:
                 if encoding and not encoding.cancel():
                     encoding.exception()  # the first failure has been raised already
         if cutter is not progress.cutter:
-            self.progress = replace(progress, cutter=cutter)
-        return added
+            progress = replace(progress, cutter=cutter)
+        return Growth(progress, tuple(steps), count <= wanted)
 
     async def named(self) -> Progress:
         """`progress`, with all the names that a question would be told. For reading only."""
@@ -109,11 +107,11 @@ class Recording:
             return None
         return progress.unit_of(cut, await self._encode_early(cut) if cut.changed else None)
 
-    def _begin(self, cut: Cut, priority: Priority) -> asyncio.Future[Tensor] | None:
+    def _begin(self, cut: Cut, urgency: Urgency) -> asyncio.Future[Tensor] | None:
         if not cut.changed:
             return None
         early = self._early_encoding(cut)
-        return asyncio.shield(early) if early else asyncio.create_task(self._encode(cut, priority))
+        return asyncio.shield(early) if early else asyncio.create_task(self._encode(cut, urgency))
 
     async def _encode_early(self, cut: Cut) -> Tensor:
         """Questions share this work, and one that is dropped does not cancel it."""
@@ -130,14 +128,14 @@ class Recording:
         failed = task.done() and (task.cancelled() or task.exception())
         return task if encoded.pictures == cut.pictures and not failed else None
 
-    async def _encode(self, cut: Cut, priority: Priority) -> Tensor:
-        return await encode(cut, self._backbone, self._encoder, priority)
+    async def _encode(self, cut: Cut, urgency: Urgency) -> Tensor:
+        return await encode(cut, self._backbone, self._encoder, urgency)
 
 
-async def encode(cut: Cut, backbone: Backbone, encoder: Encoder, priority: Priority) -> Tensor:
+async def encode(cut: Cut, backbone: Backbone, encoder: Encoder, urgency: Urgency) -> Tensor:
     frames = [picture.pixels for picture in cut.pictures]
-    inputs = await asyncio.to_thread(backbone.encoder_inputs, frames)
-    return await encoder.encode(inputs, cut.moment.size, priority)
+    inputs = await in_thread(urgency, backbone.encoder_inputs, frames)
+    return await encoder.encode(inputs, cut.moment.size, urgency)
 
 
 def _cut(cutter: Cutter, frames: Iterable[Frame], last: bool) -> Iterator[tuple[Cutter, list[Cut]]]:

@@ -8,7 +8,6 @@ from PIL import Image
 from vllm_objectstream.concepts.spotting import Spotter
 from vllm_objectstream.media.images import to_jpeg
 from vllm_objectstream.memory import Memory
-from vllm_objectstream.streams.cutter import Cut
 from vllm_objectstream.streams.gate import Picture
 
 THUMBNAIL_PIXELS = 256 * 144
@@ -26,13 +25,14 @@ def jpeg(picture: Picture, most_pixels: int) -> bytes:
     return to_jpeg(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=1), quality=80)
 
 
-def with_unit(held: Thumbnails, cut: Cut, memory: Memory, names: Spotter) -> Thumbnails:
-    index = cut.moment.index
+def with_unit(
+    held: Thumbnails, index: int, picture: bytes | None, memory: Memory, names: Spotter
+) -> Thumbnails:
+    """`picture` is None for a unit that looks like the one before."""
     if index % PRUNE_UNITS == 0:
         tokens = chain(*memory.objects.values(), *(event.tokens for event in memory.events))
         views = (*memory.history, *memory.recent, *(thing.view for thing in memory.things))
         wanted = {index - 1, *(t.moment.index for t in tokens), *(v.moment.index for v in views)}
         wanted |= {match.last.index for match in chain(*names.matches.values())}
         held = {unit: held[unit] for unit in wanted & held.keys()}
-    picture = jpeg(cut.pictures[-1], THUMBNAIL_PIXELS) if cut.changed else held[index - 1]
-    return {**held, index: picture}
+    return {**held, index: picture or held[index - 1]}

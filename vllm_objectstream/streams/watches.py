@@ -1,20 +1,24 @@
-"""Standing yes/no questions, put to the model only when the tokens show a change."""
+"""The watches of one stream. They run behind ingest, and never hold it up."""
 
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
-from math import inf
-from uuid import uuid4
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
+from time import time
 
-from vllm_objectstream.backbones.snapshot import Snapshot
-from vllm_objectstream.errors import NotFoundError, TooManyError
+from pydantic import TypeAdapter
+
+from vllm_objectstream.errors import NotFoundError, ObjectStreamError, TooManyError
 from vllm_objectstream.memory import Unit
-from vllm_objectstream.memory.novelty import contrast
 from vllm_objectstream.streams import metrics
-from vllm_objectstream.streams.events import EventLog
+from vllm_objectstream.streams.events import Change, EventLog
+from vllm_objectstream.streams.model import Judge, Model
 from vllm_objectstream.streams.recording import Recording
+from vllm_objectstream.streams.stored import pages
+from vllm_objectstream.streams.stored.folder import Folder
+from vllm_objectstream.streams.threads import to_the_end
+from vllm_objectstream.streams.watch import Watch
 
 logger = logging.getLogger("vllm.objectstream")
 
@@ -22,112 +26,122 @@ MOST_WATCHES = 32  # on one stream
 MOST_UNITS = 512  # of one append, counted from its end
 APPENDS_QUEUED = 8  # a watch that is further behind than this skips the oldest
 
-Judge = Callable[[Snapshot], Awaitable[bool]]
-"""Puts one question about a snapshot to the model."""
-
-
-@dataclass(eq=False)
-class Watch:
-    question: str
-    judge: Judge
-    events: EventLog
-    debounce_seconds: float
-    min_change: float
-    units: int  # that the model is shown
-    id: str = field(default_factory=lambda: f"watch-{uuid4().hex[:12]}")
-    answer: bool | None = None
-    since: float | None = None  # seconds
-    checks: int = 0
-    skipped: int = 0  # units
-    error: str | None = None
-    seconds: float | None = None  # how far into the stream it has got
-    _shown: tuple[Unit, ...] = ()
-    _checked: tuple[Unit, ...] = ()  # what the model was last shown
-    _reply: bool = False
-    _unsettled: bool = False
-    _doubted_from: float | None = None  # when the reply began to differ from `answer`
-
-    async def see(self, unit: Unit, recording: Recording) -> None:
-        if self._shown:
-            self.skipped += unit.moment.index - self._shown[-1].moment.index - 1
-        self._shown = (*self._shown, unit)[-self.units :]
-        change = await asyncio.to_thread(self._change)
-        # A frame in which something is just leaving is hard to judge, so the next is checked too.
-        if change is not None and (change >= self.min_change or self._unsettled):
-            snapshot = await asyncio.to_thread(recording.progress.lay_out_only, self._shown)
-            self._reply = await self.judge(snapshot)
-            self._checked, self._unsettled = self._shown, self.min_change <= change < inf
-            self.checks += 1
-            metrics.WATCH_CHECKS.inc()
-        reply, moment = self._reply, unit.moment
-        self.seconds, self.error = moment.end, None
-        if reply == self.answer:
-            self._doubted_from = None
-            return
-        if self._doubted_from is None:
-            self._doubted_from = moment.start
-        since = self._doubted_from
-        # A camera at 1 fps jitters, and should not then need a third frame for one second.
-        if self.answer is None or moment.start - since >= 0.9 * self.debounce_seconds:
-            self.events.add(self.id, self.question, reply, self.answer, since)
-            self.answer, self.since, self._doubted_from = reply, since, None
-
-    def _change(self) -> float | None:
-        """Since the last check, so that a slow one adds up. None if the pictures are the same."""
-        if not self._checked:
-            return inf
-        pairs = zip(self._checked[::-1], self._shown[::-1], strict=False)
-        return max((contrast(a, b) for a, b in pairs if a.features is not b.features), default=None)
+_WATCHES = TypeAdapter(list[Watch])
 
 
 class Watches:
-    """Those of one stream. They run behind ingest, and never hold it up."""
+    """A change is on disk, if the stream is, before anyone is told of it."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, model: Model, folder: Folder | None) -> None:
         self.events = EventLog()
         self.all: dict[str, Watch] = {}
-        self._recording = recording
-        self._queue = deque[tuple[Sequence[Unit], list[Watch]]]()
+        self._model, self._folder = model, folder
+        self._judges: dict[str, Judge] = {}
+        self._queue = deque[tuple[Recording, Sequence[Unit], list[Watch]]]()
         self._worker: asyncio.Task[None] | None = None
+        self._changing = asyncio.Lock()
 
-    def add(self, watch: Watch) -> None:
-        if len(self.all) >= MOST_WATCHES:
-            raise TooManyError(f"A stream takes {MOST_WATCHES} watches. Delete one.")
-        self.all[watch.id] = watch
-        if newest := self._recording.progress.unit:
-            self._enqueue([newest], [watch])
+    @property
+    def idle(self) -> bool:
+        return self._worker is None
 
-    def remove(self, id: str) -> None:
-        if self.all.pop(id, None) is None:
-            raise NotFoundError(f"There is no watch {id[:128]!r}.")
+    async def load(self) -> None:
+        """Read what is stored, unless that has been done."""
+        if not self._folder or self.events.count or self.all:
+            return
+        if page := await self._folder.run(pages.read_pages, self._folder):
+            with self._folder.reading(self._folder.numbers(pages.SUFFIX)[-1], pages.SUFFIX):
+                self.all = {watch.id: watch for watch in _WATCHES.validate_python(page.watches)}
+                self.events.resume(page.series, page.events)
 
-    def show(self, units: Sequence[Unit]) -> None:
+    async def add(self, watch: Watch, recording: Recording) -> None:
+        async def add() -> None:
+            async with self._changing:
+                if len(self.all) >= MOST_WATCHES:
+                    raise TooManyError(f"A stream takes {MOST_WATCHES} watches. Delete one.")
+                await self._store([*self.all.values(), watch])
+                self.all[watch.id], self._judges[watch.id] = watch, judge
+                self.catch_up(recording, [watch])
+
+        judge = await self._model.judge(watch.question)
+        await to_the_end(add())
+
+    async def remove(self, id: str) -> None:
+        async def remove() -> None:
+            async with self._changing:
+                if id not in self.all:
+                    raise NotFoundError(f"There is no watch {id[:128]!r}.")
+                await self._store(watch for watch in self.all.values() if watch.id != id)
+                self.all.pop(id, None)
+                self._judges.pop(id, None)
+
+        await to_the_end(remove())
+
+    def catch_up(self, recording: Recording, watches: Iterable[Watch]) -> None:
+        """Show the newest unit to those that have not seen it."""
+        newest = recording.progress.unit
+        if newest and (behind := [w for w in watches if w.seconds != newest.moment.end]):
+            self._enqueue(recording, [newest], behind)
+
+    def show(self, recording: Recording, units: Sequence[Unit]) -> None:
         if units and self.all:
             while len(self._queue) >= APPENDS_QUEUED + len(self.all):
                 self._queue.popleft()
-            self._enqueue(units, list(self.all.values()))
+            self._enqueue(recording, units, list(self.all.values()))
+
+    def rest(self) -> None:
+        for watch in self.all.values():
+            watch.rest()
 
     def close(self) -> None:
-        self.all.clear()
-        self._queue.clear()
+        if self._worker:
+            self._worker.cancel()
 
-    def _enqueue(self, units: Sequence[Unit], watches: list[Watch]) -> None:
-        self._queue.append((units, watches))
+    def _enqueue(self, recording: Recording, units: Sequence[Unit], watches: list[Watch]) -> None:
+        self._queue.append((recording, units, watches))
         self._worker = self._worker or asyncio.create_task(self._work())
 
     async def _work(self) -> None:
         try:
             while self._queue:
-                units, watches = self._queue.popleft()
+                recording, units, watches = self._queue.popleft()
                 for unit in units:
-                    await asyncio.gather(*(self._see(w, unit) for w in watches if w.id in self.all))
+                    watches = [watch for watch in watches if watch.id in self.all]
+                    await asyncio.gather(*(self._see(watch, unit, recording) for watch in watches))
         finally:
             self._worker = None
 
-    async def _see(self, watch: Watch, unit: Unit) -> None:
+    async def _see(self, watch: Watch, unit: Unit, recording: Recording) -> None:
+        async def ask(units: Sequence[Unit]) -> bool:
+            judge = self._judges.get(watch.id)
+            if judge is None:  # the first check since the server started
+                judge = self._judges[watch.id] = await self._model.judge(watch.question)
+            reply = await judge(await asyncio.to_thread(recording.progress.lay_out_only, units))
+            metrics.WATCH_CHECKS.inc()
+            return reply
+
         try:
-            await watch.see(unit, self._recording)
-        except Exception as error:  # the next unit tries again
+            if news := await watch.see(unit, ask):
+                await to_the_end(self._announce(watch, *news, unit.moment.end))
+            watch.seconds, watch.error = unit.moment.end, None
+        except ObjectStreamError as error:  # the next unit tries again
+            watch.error = str(error)
+        except Exception as error:
             if watch.error is None:
                 logger.exception("A watch could not be checked")
             watch.error = f"The last check failed: {type(error).__name__}."
+
+    async def _announce(self, watch: Watch, answer: bool, since: float, seconds: float) -> None:
+        async with self._changing:
+            id = self.events.next_id
+            change = Change(id, watch.id, watch.question, answer, watch.answer, since, time())
+            after = replace(watch, answer=answer, since=since, seconds=seconds)
+            await self._store((after if w is watch else w for w in self.all.values()), change)
+            watch.settle(answer, since)
+            self.events.add(change)
+
+    async def _store(self, watches: Iterable[Watch], *new: Change) -> None:
+        if self._folder:
+            log, events = self.events, [*self.events.newest(pages.PAGE_EVENTS), *new]
+            page = pages.Page(series=log.series, watches=list(map(asdict, watches)), events=events)
+            await self._folder.run(pages.write_page, self._folder, page, log.count + len(new))

@@ -1,14 +1,18 @@
 // Calls to the server. The API key is kept for this tab alone.
 
 const KEY = "objectstream-key";
+const PROBES_PER_REPLICA = 40;
 
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
 export const streamPath = (id) => `streams/${encodeURIComponent(id)}`;
 
-export async function call(method, path, body, options = {}) {
+/** `session` picks the replica behind a router. A stream's path implies its id. */
+export async function call(method, path, body, { session, ...options } = {}) {
   const key = sessionStorage.getItem(KEY);
   const headers = { "Content-Type": "application/json" };
   if (key) headers.Authorization = `Bearer ${key}`;
+  session ??= decodeURIComponent(path.match(/^streams\/([^/]+)/)?.[1] ?? "");
+  if (session) headers["X-Session-ID"] = session;
   if (body && !(body instanceof Blob)) body = JSON.stringify(body);
   const reply = await fetch(`v1/${path}`, { method, headers, body, ...options });
   if (reply.ok) return reply;
@@ -19,9 +23,29 @@ export async function call(method, path, body, options = {}) {
 
 export const json = async (...request) => (await call(...request)).json();
 
+let sessions = [undefined]; // one for each replica
+
+/** Behind a router, try sessions until each of its workers has answered one. */
+export async function findReplicas() {
+  const count = (await json("GET", "../workers").catch(() => ({}))).workers?.length;
+  if (!count) return;
+  const found = new Map();
+  for (let n = 0; found.size < count && n < PROBES_PER_REPLICA * count; n++) {
+    const { id } = await json("GET", "replica", null, { session: `${n}` }).catch(() => ({}));
+    if (id) found.set(id, `${n}`);
+  }
+  sessions = [...found.values()];
+  if (found.size < count) throw new Error(`Only ${found.size} of ${count} replicas answer.`);
+}
+
+export const everywhere = (method, path, body) =>
+  Promise.all(sessions.map((session) => json(method, path, body, { session })));
+
+export const listed = async (path) => (await everywhere("GET", path)).flatMap(({ data }) => data);
+
 /** The pieces of an answer, as they come. */
-export async function* answer(body, signal) {
-  const reply = await call("POST", "chat/completions", { ...body, stream: true }, { signal });
+export async function* answer(body, options) {
+  const reply = await call("POST", "chat/completions", { ...body, stream: true }, options);
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   for (let read = await reader.read(); !read.done; read = await reader.read()) {

@@ -1,6 +1,6 @@
 // Chooses the stream on show, and keeps the page up to date with it.
 
-import { call, json, setKey, streamPath } from "./api.js";
+import { call, findReplicas, json, listed, setKey, streamPath } from "./api.js";
 import { ask, clearChat } from "./chat.js";
 import { $, list, prompt, reporting, say, sleep } from "./dom.js";
 import { checkFile, openWebcam, sendFile, sendWebcam } from "./feeds.js";
@@ -61,7 +61,7 @@ async function follow({ stream: { id }, control: { signal } }) {
 }
 
 async function listStreams() {
-  const { data } = await json("GET", "streams").catch(() => ({}));
+  const data = await listed("streams").catch(() => null);
   if (!data) return; // `follow` reports a server that is down
   const options = ["", ...data.map(({ id }) => id)].map((key) => ({ key }));
   list($("streams"), options, ({ key }) => new Option(key || "Pick a stream", key));
@@ -70,7 +70,8 @@ async function listStreams() {
 
 function create(kind, source) {
   const id = `${kind}-${crypto.getRandomValues(new Uint32Array(1))[0].toString(36)}`;
-  return json("POST", "streams", { id, source });
+  const durable = source ? null : false; // the others end with this page
+  return json("POST", "streams", { id, source, durable }, { session: id });
 }
 
 /** Run `feed` on a new stream of ours, and leave that stream if it fails. */
@@ -131,6 +132,7 @@ function onQuestion(form, use) {
 async function connect() {
   model = (await json("GET", "models")).data[0].id;
   say($("model"), model);
+  await reporting(findReplicas)();
   await Promise.all([listStreams(), showNames()]);
   setInterval(listStreams, 1000 * LIST_SECONDS);
 }

@@ -26,7 +26,7 @@ export async function ask(model, stream, question, signal) {
   let text = "";
   try {
     const request = { model, messages, max_tokens: MOST_TOKENS, temperature: 0 };
-    for await (const piece of answer(request, signal)) {
+    for await (const piece of answer(request, { signal, session: stream.id })) {
       if (!text) say($("ttft"), `${((performance.now() - start) / 1000).toFixed(2)} s`);
       text += piece;
       say(bubble, text.trim());

@@ -1,6 +1,6 @@
 // The names that the server has been taught.
 
-import { call, json } from "./api.js";
+import { everywhere, listed } from "./api.js";
 import { $, list, make, prompt, removeButton, say } from "./dom.js";
 import { still } from "./feeds.js";
 
@@ -16,18 +16,18 @@ export function teach(element, box, name = "") {
   prompt($("name-dialog"), async (name) => {
     const description = $("description").value;
     const example = { url: frame.toDataURL("image/jpeg", 0.95), box, description };
-    await call("POST", "concepts", { name, kind: "object", examples: [example] });
+    await everywhere("POST", "concepts", { name, kind: "object", examples: [example] });
     await showNames();
   });
 }
 
 export async function showNames() {
-  const { data } = await json("GET", "concepts");
+  const data = [...new Map((await listed("concepts")).map((each) => [each.name, each])).values()];
   const newest = data.sort((a, b) => b.created - a.created).slice(0, MOST_LISTED);
   const create = ({ name }) => {
     const remove = removeButton(`Forget ${name}`, async () => {
       if (!confirm(`Delete ${name} and its examples?`)) return;
-      await call("DELETE", `concepts/${encodeURIComponent(name)}`);
+      await everywhere("DELETE", `concepts/${encodeURIComponent(name)}`);
       await showNames();
     });
     return make("li", {}, make("span", {}, name), make("small"), remove);

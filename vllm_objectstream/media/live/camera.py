@@ -1,6 +1,8 @@
 """A source URL to frames, for as long as one connection lasts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from math import inf
 from ssl import SSLCertVerificationError
 from threading import Event
 
@@ -12,7 +14,7 @@ from vllm_objectstream.errors import BadMediaError, ObjectStreamError
 from vllm_objectstream.media.container import SAFE_OPTIONS
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.media.live.hls import Playlist
-from vllm_objectstream.media.live.hosts import Hosts, origin
+from vllm_objectstream.media.live.hosts import Hosts
 from vllm_objectstream.media.live.rtsp import open_rtsp
 from vllm_objectstream.media.live.sampler import Sampler
 from vllm_objectstream.media.live.web import Browser, Pipe, chunks
@@ -24,14 +26,26 @@ _HLS = SAFE_OPTIONS | {"format_whitelist": "mpegts,mov", "analyzeduration": "500
 
 
 class Camera:
-    def __init__(self, url: str, fps: float, settings: Settings) -> None:
-        self.stop = Event()
+    def __init__(
+        self,
+        url: str,
+        fps: float,
+        settings: Settings,
+        stop: Event,
+        resume: tuple[float, float] | None = None,
+    ) -> None:
+        """`resume` has the time of the last frame that an earlier run took, and the time now."""
+        self.stop = stop
+        self._seen, self._start = resume or (-inf, 0.0)
         self.sampler = Sampler(fps, settings, self.stop)
         self.waits = False  # whether the source holds its frames until we ask for them
         self._hosts = Hosts(settings.allowed_sources)
         self._url = self._hosts.check(url)
         self._playlist = Playlist(self.stop, self.sampler.skip)
-        self.origin = origin(self._url)
+
+    @property
+    def finished(self) -> bool:
+        return self._playlist.ended
 
     def follow(self) -> Iterator[Frame | BadMediaError]:
         """Frames, and why each connection was lost. Blocks until `stop` or a playlist's end."""
@@ -41,7 +55,10 @@ class Camera:
             try:
                 for frame in self._connect():
                     pause, fruitful = FIRST_RETRY_SECONDS, True
-                    yield frame
+                    if not self._playlist.is_recording:
+                        yield replace(frame, time=self._start + frame.time)
+                    elif frame.time > self._seen:  # a recording is read again from its start
+                        yield frame
             except (ObjectStreamError, av.FFmpegError, OSError, urllib3.exceptions.HTTPError) as e:
                 fault = _explain(e)
             if self.stop.is_set() or (self._playlist.ended and not fault):

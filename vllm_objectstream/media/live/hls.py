@@ -23,6 +23,7 @@ class Playlist:
     def __init__(self, stop: Event, skip: Callable[[float], None]) -> None:
         """`skip` is told the seconds that are passed over to catch up."""
         self.ended = False
+        self.is_recording = False  # it had its end when we first read it
         self._stop, self._skip = stop, skip
         self._behind = 0.0
         self._next: int | None = None  # a media sequence number
@@ -35,6 +36,7 @@ class Playlist:
         if playlist.is_variant:
             url = min(playlist.playlists, key=_unfitness).absolute_uri
             playlist = _parse(browser.open(url))
+        self.is_recording |= playlist.is_endlist and self._next is None
         started, heard = False, monotonic()
         while True:
             for number, segment in self._due(playlist):

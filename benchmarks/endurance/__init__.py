@@ -1,0 +1,1 @@
+"""What a server does over crashes and over time, on a tiny generated model."""

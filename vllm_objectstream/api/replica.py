@@ -1,0 +1,16 @@
+"""Lets a client tell the servers behind a router apart."""
+
+from uuid import uuid4
+
+from fastapi import APIRouter
+
+from vllm_objectstream.api.replies import ReplicaOut
+
+router = APIRouter(tags=["replicas"])
+
+_THIS = ReplicaOut(id=uuid4().hex)
+
+
+@router.get("/v1/replica")
+async def read_replica() -> ReplicaOut:
+    return _THIS

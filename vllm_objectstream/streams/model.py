@@ -1,0 +1,19 @@
+"""What streams need of the language model."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, Protocol
+
+from vllm_objectstream.backbones.snapshot import Snapshot
+from vllm_objectstream.streams.conversation import Message
+
+Judge = Callable[[Snapshot], Awaitable[bool]]
+"""Puts one yes/no question about a snapshot to the model."""
+
+
+class Model(Protocol):
+    """As one tenant may use it."""
+
+    def answer(self, messages: list[Message], options: dict[str, Any]) -> AsyncGenerator[str]:
+        """A chat completion, piece by piece. `options` are its other fields."""
+
+    async def judge(self, question: str) -> Judge: ...

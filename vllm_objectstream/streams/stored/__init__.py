@@ -1,0 +1,1 @@
+"""Streams on disk. `docs/operations.md` gives the format."""
