@@ -7,21 +7,26 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 import av
+from av.container import OutputContainer
 
 from benchmarks.harness.server import free_port
-from benchmarks.harness.video import Pixels
+from benchmarks.harness.video import Pixels, looped
 
 USER, PASSWORD = "viewer", "s3cret-pw"
 MEDIAMTX = shutil.which("mediamtx", path=f"{sys.prefix}/mediamtx/bin:{os.environ['PATH']}")
+
+Packets = Callable[[OutputContainer], Iterator[av.Packet]]
+"""Adds a track to the container, and gives its packets."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,16 @@ class MediaServer:
     def hls_url(self) -> str:
         return f"http://{USER}:{PASSWORD}@127.0.0.1:{self.hls_port}/door/index.m3u8"
 
-    @contextmanager
-    def running(self, frames: Iterable[Pixels], fps: int = 10) -> Iterator[None]:
+    def running(self, frames: Iterable[Pixels], fps: int = 10) -> AbstractContextManager[None]:
         """Shows `frames` in real time, and is killed at the end of the block."""
+        return self._running(partial(_encode, iter(frames), fps))
+
+    def playing(self, path: Path) -> AbstractContextManager[None]:
+        """Shows a file again and again, at no cost in encoding."""
+        return self._running(partial(looped, path))
+
+    @contextmanager
+    def _running(self, packets: Packets) -> Iterator[None]:
         if MEDIAMTX is None:
             raise RuntimeError("Install MediaMTX. `make test` does so where there is micromamba.")
         rights = [{"action": "publish"}, {"action": "read"}]
@@ -57,7 +69,7 @@ class MediaServer:
         with TemporaryDirectory() as folder:
             (path := Path(folder) / "mediamtx.yml").write_text(json.dumps(config))
             process = subprocess.Popen([MEDIAMTX, path], cwd=folder)
-            publisher = Thread(target=self._publish, args=(iter(frames), fps, stop))
+            publisher = Thread(target=self._publish, args=(packets, stop))
             try:
                 self._wait_until_up(process)
                 publisher.start()
@@ -76,17 +88,22 @@ class MediaServer:
             time.sleep(0.02)
         raise RuntimeError("MediaMTX did not start.")
 
-    def _publish(self, frames: Iterator[Pixels], fps: int, stop: Event) -> None:
-        encoding = {"preset": "ultrafast", "tune": "zerolatency", "g": str(fps), "crf": "18"}
-        first, start = next(frames), time.monotonic()
+    def _publish(self, packets: Packets, stop: Event) -> None:
+        start = time.monotonic()
         try:
             with av.open(self.rtsp_url, "w", "rtsp", {"rtsp_transport": "tcp"}) as container:
-                stream = container.add_stream("libx264", fps, encoding)
-                stream.height, stream.width = first.shape[:2]
-                for number, pixels in enumerate(chain([first], frames)):
-                    if stop.wait(max(0, start + number / fps - time.monotonic())):
+                for packet in packets(container):
+                    if stop.wait(max(0, start + packet.dts * packet.time_base - time.monotonic())):
                         return
-                    container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+                    container.mux(packet)
         except (av.FFmpegError, OSError):
             if not stop.is_set():
                 raise
+
+
+def _encode(frames: Iterator[Pixels], fps: int, container: OutputContainer) -> Iterator[av.Packet]:
+    encoding = {"preset": "ultrafast", "tune": "zerolatency", "g": str(fps), "crf": "18"}
+    stream, first = container.add_stream("libx264", fps, encoding), next(frames)
+    stream.height, stream.width = first.shape[:2]
+    for pixels in chain([first], frames):
+        yield from stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24"))

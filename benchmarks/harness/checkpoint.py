@@ -63,6 +63,8 @@ class Shape:
 QWEN_7B = Shape(3584, 18944, 28, 28, 4, vocabulary=152_064)
 QWEN_3B = Shape(2048, 11008, 36, 16, 2, vocabulary=151_936)
 BENCHMARK = replace(QWEN_3B, layers=4, vision_layers=4, vocabulary=320)
+# Its tokens are as wide, but it costs so little that all the work around it shows.
+LIGHT = Shape(2048, 256, 1, 16, 2, 64, 128, 1, 2)
 # Large weights make attention sharp, so that a token in the wrong position shows.
 TINY = Shape(128, 256, 2, 2, 1, 64, 128, 2, 2, deviation=0.15)
 # The small step makes nearly every prompt with video a chunked prefill.

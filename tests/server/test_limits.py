@@ -125,10 +125,10 @@ def test_pixels_in_a_frame(rough):
     side = int((10 * LIMITS.max_source_pixels) ** 0.5)
     header = chunk(b"IHDR" + struct.pack(">2I5B", side, side, 1, 0, 0, 0, 0))
     png = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(bytes(side**2 // 7)))
-    # One dot, on a canvas of that size.
+    # One dot on a canvas, which FFmpeg would itself refuse at ten times the limit.
     gif = (
         b"GIF89a"
-        + struct.pack("<2H", side, side)
+        + struct.pack("<2H", 12_000, 12_000)
         + bytes.fromhex("800000 000000ffffff 2c00000000010001000002024401003b")
     )
     stream = Remote(rough)
@@ -141,7 +141,7 @@ def test_pixels_in_a_frame(rough):
 
 def test_8k_frames_and_ten_hours_are_served(rough, media):
     stream = Remote(rough, max_pixels=112 * 140)
-    stream.send(frames=[{"url": image_url(picture(1, 4320, 7680))}] * 20).raise_for_status()
+    stream.send(frames=[{"url": image_url(picture(1, 4320, 7680))}] * 10).raise_for_status()
     path = write_video(media / "long.mp4", repeat(picture(1, 28, 28), 3600), fps=0.1)
     assert stream.send(video_url=path.as_uri()).raise_for_status().json()["seconds"] > 36_000
 

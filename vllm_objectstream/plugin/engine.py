@@ -11,6 +11,7 @@ from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.multimodal.encoder_budget import MultiModalBudget
 
 from vllm_objectstream.plugin.items import FEATURES
+from vllm_objectstream.streams import metrics
 
 CHECKS_AT_ONCE = 8  # of watches; vLLM takes requests in turn, so a question waits behind these
 
@@ -38,6 +39,7 @@ class VllmEngine:
             "objectstream_encode", args=(self._modality, packed)
         )
         outputs, seconds = replies[0]
+        metrics.ENCODER_SECONDS.inc(seconds)
         return [load(output)[FEATURES] for output in outputs], seconds
 
     async def prefill(self, prompt: dict[str, Any], lora: Any) -> None:

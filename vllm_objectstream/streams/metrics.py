@@ -13,6 +13,7 @@ FRAMES_SEEN = Counter("objectstream:frames_seen", "Frames that streams took in, 
 FRAMES_ENCODED = Counter("objectstream:frames_encoded", "Those that needed the encoder.")
 FRAMES_DROPPED = Counter("objectstream:frames_dropped", "Live frames dropped so as to keep up.")
 TOKENS_SEEN = Counter("objectstream:tokens_seen", "Visual tokens of the frames seen.")
+ENCODER_SECONDS = Counter("objectstream:encoder_seconds", "Time that the engine spent encoding.")
 WATCH_CHECKS = Counter("objectstream:watch_checks", "Questions that watches put to the model.")
 INGEST_LAG = Histogram(
     "objectstream:ingest_lag_seconds",
