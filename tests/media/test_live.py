@@ -20,7 +20,7 @@ from vllm_objectstream.settings import Settings
 
 
 def news(url, *allowed, fps=60):
-    return Camera(url, fps, Settings(allowed_sources=allowed), Event()).follow()
+    return Camera(url, sampler.Sampler(fps, Settings(allowed_sources=allowed), Event())).follow()
 
 
 def first(count, items):

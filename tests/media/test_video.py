@@ -1,11 +1,16 @@
 from io import BytesIO
 
+import av
 import numpy as np
 import pytest
+import torch
 
 from benchmarks.harness.pictures import picture
+from benchmarks.harness.video import image_url
 from tests.support import files
 from vllm_objectstream.errors import BadMediaError, TooLargeError
+from vllm_objectstream.media.decoding import Decoder
+from vllm_objectstream.media.images import ImageList
 from vllm_objectstream.media.video import VideoFile
 from vllm_objectstream.settings import Sampling, Settings
 
@@ -68,6 +73,57 @@ def test_sampling_covers_the_whole_video(sampling, expected):
 def test_a_bad_file_is_refused_before_any_decoding(make, cause, tmp_path):
     with pytest.raises(BadMediaError, match=cause):
         _ = clip(make(tmp_path)).extent
+
+
+def moving(codec, **options):
+    """8 s in which no two frames are alike."""
+    with av.open(buffer := BytesIO(), "w", "matroska") as container:
+        stream = container.add_stream(codec, 10, {"g": "13"} | options, width=64, height=48)
+        for number in range(80):
+            pixels = np.roll(picture(1, 48, 64), number, 1)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode())
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("fps", [0.3, 1, 3])
+@pytest.mark.parametrize(
+    ("codec", "options", "skips"),
+    [
+        ("libx264", {}, True),
+        ("libx264", {"x264-params": "open-gop=1:bframes=3:b-adapt=0"}, True),
+        ("libx264", {"x264-params": "intra-refresh=1"}, False),
+        ("libx265", {"x265-params": "bframes=4:b-adapt=0:log-level=none"}, True),
+        ("libvpx-vp9", {}, True),
+        ("mpeg4", {"bf": "2"}, True),
+    ],
+)
+def test_skipping_between_key_frames_changes_no_pixel(codec, options, skips, fps, monkeypatch):
+    with av.open(BytesIO(data := moving(codec, **options))) as container:
+        every = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    decoded, decode = [], Decoder.decode
+    monkeypatch.setattr(Decoder, "decode", lambda *a: decoded.append(a[1]) or decode(*a))
+    frames = list(clip(data, fps=fps).frames())
+    assert len(frames) == np.ceil(7.9 * fps)
+    assert all(np.array_equal(frame.pixels, every[round(10 * frame.time)]) for frame in frames)
+    assert (len(list(filter(None, decoded))) < len(every)) == skips
+
+
+@pytest.mark.parametrize(("height", "width", "factor"), [(2160, 3840, 4), (2162, 3840, 2)])
+def test_a_large_frame_is_reduced_as_it_is_decoded_and_gives_the_same_input(
+    height, width, factor, qwen
+):
+    def resized(frame):
+        return qwen.resize(torch.from_numpy(frame.pixels).permute(2, 0, 1), 401_408).float()
+
+    video = clip(files.encode(ticks=[0], size=(height, width)))
+    photo = ImageList(
+        image_url(picture(0, height, width)).partition(",")[2], Sampling(), 1, Settings()
+    )
+    for source in (video, photo):
+        [whole], [reduced] = source.frames(), source.frames(401_408)
+        assert reduced.pixels.shape == (height // factor, width // factor, 3)
+        assert (resized(whole) - resized(reduced)).abs().mean() < 1.5
 
 
 def test_a_file_with_a_hole_is_not_passed_off_as_whole():

@@ -35,12 +35,16 @@ Stream = dict[str, Any]
 @contextmanager
 def feed(client: Client, stream: Stream, source: str) -> Iterator[None]:
     """Enters once a question can be asked. A camera goes on being fed until the exit."""
-    fps, stop = stream["config"]["fps"], Event()
+    config, stop = stream["config"], Event()
+
+    def sampler(*hosts: str) -> Sampler:
+        return Sampler(config["fps"], Settings(allowed_sources=hosts), stop, config["max_pixels"])
+
     if webcam := _WEBCAM.fullmatch(source):
-        frames = webcam_frames(int(webcam[1] or webcam[2] or 0), Sampler(fps, Settings(), stop))
+        frames = webcam_frames(int(webcam[1] or webcam[2] or 0), sampler())
         _feed_live(client, stream, frames, waits=lambda: False)
     elif "://" in source:
-        camera = Camera(source, fps, Settings(allowed_sources=(str(parse(source).host),)), stop)
+        camera = Camera(source, sampler(str(parse(source).host)))
         _feed_live(client, stream, camera.follow(), lambda: camera.waits)
     else:
         _feed_file(client, stream, Path(source))
@@ -58,7 +62,8 @@ def _feed_file(client: Client, stream: Stream, path: Path) -> None:
         Progress(*columns, console=console(stderr=True), transient=True) as bar,
     ):
         clip = VideoFile(file, Sampling(), stream["config"]["fps"], Settings())
-        task, frames = bar.add_task("Frames", total=clip.extent.frames), clip.frames()
+        task = bar.add_task("Frames", total=clip.extent.frames)
+        frames = clip.frames(stream["config"]["max_pixels"])
 
         def read() -> list[dict[str, Any]]:
             return [_as_json(frame, stream) for frame in islice(frames, FRAMES_PER_PUSH)]

@@ -30,6 +30,7 @@ _CUT_SHORT = "The video is cut short: {}. Upload or copy it again."
 @dataclass(frozen=True, eq=False)
 class Packets:
     times: NDArray[np.float64]  # in decoding order, seconds from 0; NaN for those never shown
+    keys: NDArray[np.int64]  # the numbers of those that are key frames
     seconds: float
     height: int
     width: int
@@ -71,6 +72,7 @@ def scan(file: BinaryIO) -> Packets:
     size = size_of(file)
     with open_video(file) as (container, video):
         runs: list[list[float]] = [[]]  # a new run begins where the clock restarts
+        keys: list[bool] = []
         usual_step = 1 / float(video.guessed_rate or 25)
         time, step, clock, reach, keyed, torn = 0.0, 0.0, None, 0.0, False, False
         for packet in container.demux():
@@ -85,6 +87,7 @@ def scan(file: BinaryIO) -> Packets:
                 if clock is not None and (clock - packet.dts) * packet.time_base > step:
                     runs.append([])
                 clock = packet.dts
+            keys.append(packet.is_keyframe)
             keyed |= packet.is_keyframe  # recordings may begin between key frames
             runs[-1].append(time if keyed and not packet.is_discard else nan)
             torn = packet.is_corrupt
@@ -99,7 +102,8 @@ def scan(file: BinaryIO) -> Packets:
         times, seconds = _join(runs, step)
         if not seconds or not video.height:
             raise BadMediaError("The video has no frame that can be decoded.")
-        return Packets(times, seconds, video.height, shown_width(video, video.width))
+        width = shown_width(video, video.width)
+        return Packets(times, np.flatnonzero(keys), seconds, video.height, width)
 
 
 def _join(runs: list[list[float]], step: float) -> tuple[NDArray[np.float64], float]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from io import SEEK_END
-from math import floor
+from math import floor, inf
 from typing import BinaryIO, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from vllm_objectstream.settings import Sampling, Settings
 
 # A camera set to our own rate jitters, and now and then puts two frames in one step.
 NEARLY_A_STEP = 0.9
+LEAST_SIDE, SPARE_PIXELS = 512, 1.25  # what a reduced frame keeps for the model's own resizing
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,19 @@ def is_sampled(time: float, offered: float, newest: float | None, fps: float) ->
     """For a live frame, given the times of the last one offered and the last one sampled."""
     slow = (time - offered) * fps >= NEARLY_A_STEP
     return newest is None or slow or tick(time, fps) > tick(newest, fps)
+
+
+def reduction(height: int, width: int, max_pixels: float) -> int:
+    """By how much a decoder may divide the sides of a frame that is bound for `max_pixels`.
+
+    That is far cheaper than resizing it whole. The shape is kept exactly, and so is the token grid.
+    """
+    for factor in (8, 4, 2):
+        (rows, odd_rows), (columns, odd_columns) = divmod(height, factor), divmod(width, factor)
+        enough = min(rows, columns) >= LEAST_SIDE and rows * columns >= SPARE_PIXELS * max_pixels
+        if enough and not (odd_rows or odd_columns):
+            return factor
+    return 1
 
 
 ByteLimit = Literal["max_file_bytes", "max_frame_bytes"]
@@ -91,8 +105,8 @@ class Clip(ABC):
         """A hash of the content."""
 
     @abstractmethod
-    def frames(self) -> Iterator[Frame]:
-        """The sampled frames, decoded one at a time."""
+    def frames(self, max_pixels: float = inf) -> Iterator[Frame]:
+        """The sampled frames, decoded one at a time, and each given its `reduction`."""
 
     @abstractmethod
     def _measure(self) -> Extent: ...

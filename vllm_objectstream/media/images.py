@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
-from math import sqrt
+from math import inf, sqrt
 from typing import BinaryIO
 
 import numpy as np
@@ -12,7 +12,15 @@ from blake3 import blake3
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from vllm_objectstream.errors import BadMediaError, TooLargeError
-from vllm_objectstream.media.frames import Clip, Extent, Frame, check_bytes, check_size, size_of
+from vllm_objectstream.media.frames import (
+    Clip,
+    Extent,
+    Frame,
+    check_bytes,
+    check_size,
+    reduction,
+    size_of,
+)
 from vllm_objectstream.settings import Sampling, Settings
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
@@ -42,15 +50,17 @@ def open_image(file: BinaryIO, settings: Settings) -> Iterator[Image.Image]:
         raise BadMediaError(f"A frame is damaged or cut short: {error}.") from None
 
 
-def decode_image(file: BinaryIO, time: float, settings: Settings) -> Frame:
+def decode_image(file: BinaryIO, time: float, settings: Settings, max_pixels: float = inf) -> Frame:
     with open_image(file, settings) as image:
-        upright = ImageOps.exif_transpose(image)
+        factor = reduction(image.height, image.width, max_pixels)
+        image.draft(None, (image.width // factor, image.height // factor))  # only JPEG heeds it
+        ImageOps.exif_transpose(upright := image, in_place=True)
         if upright.mode == "I;16":  # Pillow would clip this, not scale it
             upright = Image.fromarray((np.array(upright) >> 8).astype(np.uint8))
         if upright.has_transparency_data:  # on white, as vLLM shows images
             white = Image.new("RGBA", upright.size, "white")
             upright = Image.alpha_composite(white, upright.convert("RGBA"))
-        return Frame(time, np.array(upright.convert("RGB")))
+        return Frame(time, np.array(upright if upright.mode == "RGB" else upright.convert("RGB")))
 
 
 def to_jpeg(image: Image.Image, quality: int) -> bytes:
@@ -79,10 +89,11 @@ class ImageList(Clip):
     def digest(self) -> bytes:
         return blake3(self._payload.encode(errors="replace")).digest()
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, max_pixels: float = inf) -> Iterator[Frame]:
         images = self._payload.split(",")
         for index in np.linspace(0, len(images) - 1, self.extent.frames).round().astype(int):
-            yield decode_image(from_base64(images[index]), float(index / self.fps), self.settings)
+            file = from_base64(images[index])
+            yield decode_image(file, float(index / self.fps), self.settings, max_pixels)
 
     def _measure(self) -> Extent:
         count = self._payload.count(",") + 1

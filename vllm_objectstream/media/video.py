@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 from math import inf, isnan
 from typing import Any, BinaryIO
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
+from av.video.frame import PictureType
 from blake3 import blake3
 from numpy.typing import NDArray
 
 from vllm_objectstream.errors import BadMediaError
-from vllm_objectstream.media.container import Packets, open_video, scan, shown_width
-from vllm_objectstream.media.frames import Clip, Extent, Frame, check_size, tick
+from vllm_objectstream.media.container import Packets, open_video, scan
+from vllm_objectstream.media.decoding import Decoder
+from vllm_objectstream.media.frames import Clip, Extent, Frame, tick
 from vllm_objectstream.memory_settings import MAX_FPS
 from vllm_objectstream.settings import Sampling, Settings
+
+SEEKABLE = ("h264", "hevc", "av1", "libdav1d", "vp8", "vp9", "mpeg4")
+
+Numbered = Iterator["av.Packet[Any]"]
+"""Packets whose `pts` is their number, which the frame of each then has too."""
 
 
 class VideoFile(Clip):
@@ -34,32 +42,47 @@ class VideoFile(Clip):
             hasher.update(chunk)
         return hasher.digest()
 
-    def frames(self) -> Iterator[Frame]:
-        reformatter, last, missing = VideoReformatter(), -inf, self.extent.frames
-        with open_video(self._file) as (container, video):
-            for frame in self._decode(container.demux(video), video.codec_context):
-                time = float(self._packets.times[frame.pts])
-                if not isnan(time) and (step := tick(time, self._rate)) > last:
-                    last, missing = step, missing - 1
-                    yield to_frame(frame, time, video, reformatter, self.settings)
-        if missing > 0:
-            raise BadMediaError(
-                f"The video is damaged: {missing} of the {self.extent.frames} frames to sample "
-                "cannot be decoded."
-            )
+    def frames(self, max_pixels: float = inf) -> Iterator[Frame]:
+        last, missing = -inf, self.extent.frames
+        # The thorough way finds a stand-in for a frame that is lost, and trusts no key frame.
+        for way in (self._quickly, self._thoroughly):
+            with open_video(self._file) as (container, video):
+                decoder = Decoder(video, self.settings, max_pixels, "AUTO")
+                for frame in way(_numbered(container.demux(video)), decoder):
+                    time = float(self._packets.times[frame.pts])
+                    if not isnan(time) and (step := tick(time, self._rate)) > last:
+                        last, missing = step, missing - 1
+                        yield decoder.to_frame(frame, time)
+            if missing <= 0:
+                return
+        raise BadMediaError(
+            f"The video is damaged: {missing} of the {self.extent.frames} frames to sample "
+            "cannot be decoded."
+        )
 
-    def _decode(
-        self, packets: Iterator[av.Packet[Any]], codec: av.VideoCodecContext
-    ) -> Iterator[av.VideoFrame]:
-        """Frames in display order, each with the number of its packet as its `pts`."""
-        prepare_decoder(codec, self.settings, "AUTO")
-        for number, packet in enumerate(packet for packet in packets if packet.size):
-            packet.pts = number
+    def _quickly(self, packets: Numbered, decoder: Decoder) -> Iterator[av.VideoFrame]:
+        """Decode only from each key frame to the last frame wanted of it. Stop at a surprise."""
+        if decoder.codec.name not in SEEKABLE:
+            return
+        keys, coming = set(self._packets.keys.tolist()), deque(self._wanted)
+        for needed, run in groupby(packets, lambda packet: self._needed[packet.pts]):
+            if needed:
+                for frame in self._thoroughly(run, decoder):
+                    if frame.is_corrupt or (frame.pts in keys and frame.pict_type != PictureType.I):
+                        return
+                    if frame.pts in self._wanted:
+                        if not coming or coming.popleft() != frame.pts:
+                            return
+                        yield frame
+                decoder.codec.flush_buffers()
+
+    def _thoroughly(self, packets: Numbered, decoder: Decoder) -> Iterator[av.VideoFrame]:
+        for packet in packets:
             # In H.264 nothing depends on a non-reference frame. In HEVC something may.
-            if codec.name == "h264":
-                codec.skip_frame = "DEFAULT" if number in self._wanted else "NONREF"
-            yield from decode_or_skip(codec, packet)
-        yield from decode_or_skip(codec, None)
+            if decoder.codec.name == "h264":
+                decoder.codec.skip_frame = "DEFAULT" if packet.pts in self._wanted else "NONREF"
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
 
     @cached_property
     def _packets(self) -> Packets:
@@ -73,51 +96,30 @@ class VideoFile(Clip):
         return min(spread, self.fps if self.sampling.fps > 0 else MAX_FPS)
 
     @cached_property
-    def _wanted(self) -> set[int]:
-        """The packet of the first frame in each step."""
+    def _wanted(self) -> dict[int, None]:
+        """The packet of the first frame in each step, in order of time."""
         times, first = self._packets.times, dict[int, int]()
         for number in np.argsort(times)[: np.count_nonzero(~np.isnan(times))].tolist():
             first.setdefault(tick(times[number], self._rate), number)
-        return set(first.values())
+        return dict.fromkeys(first.values())
+
+    @cached_property
+    def _needed(self) -> NDArray[np.bool_]:
+        """For each packet. A key frame always is, as it may bring new parameters."""
+        times, keys, wanted = self._packets.times, self._packets.keys, np.array([*self._wanted])
+        group = keys.searchsorted(wanted, "right") - 1
+        group -= times[wanted] < times[keys[group]]  # it leans on the group before its own
+        reach = keys.copy()
+        np.maximum.at(reach, group.clip(0), wanted)
+        ends = np.full(len(times), -1)
+        ends[keys] = reach
+        return np.arange(len(times)) <= np.maximum.accumulate(ends)
 
     def _measure(self) -> Extent:
         return Extent(len(self._wanted), self._packets.height, self._packets.width)
 
 
-def prepare_decoder(codec: av.VideoCodecContext, settings: Settings, threads: str) -> None:
-    codec.thread_type = threads
-    codec.options = {"max_pixels": str(2 * settings.max_source_pixels)}
-
-
-def to_frame(
-    frame: av.VideoFrame,
-    time: float,
-    video: av.VideoStream,
-    reformatter: VideoReformatter,
-    settings: Settings,
-) -> Frame:
-    width = shown_width(video, frame.width)
-    check_size(frame.height, width, settings)
-    rgb = reformatter.reformat(frame, width=width, format="rgb24")
-    return Frame(time, _upright(np.asarray(rgb.to_ndarray(), np.uint8), frame))
-
-
-def decode_or_skip(
-    codec: av.VideoCodecContext, packet: av.Packet[Any] | None
-) -> list[av.VideoFrame]:
-    """Cameras lose packets. That is an error only if a whole step is left with no frame."""
-    try:
-        return codec.decode(packet)
-    except av.InvalidDataError:
-        return []
-
-
-def _upright(pixels: NDArray[np.uint8], frame: av.VideoFrame) -> NDArray[np.uint8]:
-    """Apply the display matrix, which holds a phone's rotation and a selfie's mirroring."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return pixels
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+def _numbered(packets: Iterator[av.Packet[Any]]) -> Numbered:
+    for number, packet in enumerate(packet for packet in packets if packet.size):
+        packet.pts = number
+        yield packet

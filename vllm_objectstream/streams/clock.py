@@ -61,9 +61,11 @@ class Clock:
             yield (taken := is_sampled(at, offered, newest, self.fps))
             newest = at if taken else newest
 
-    def following(self, clips: Sequence[Clip], newest: float | None) -> Iterator[Frame]:
+    def following(
+        self, clips: Sequence[Clip], newest: float | None, max_pixels: int
+    ) -> Iterator[Frame]:
         for clip in clips:
             start = max(self.offered, 0.0 if newest is None else newest + 1 / clip.fps)
-            for frame in clip.frames():
+            for frame in clip.frames(max_pixels):
                 newest = start + frame.time
                 yield replace(frame, time=newest)

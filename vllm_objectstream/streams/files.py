@@ -57,7 +57,8 @@ class Files:
             memory = empty_memory(self._settings, budget)
             empty = Progress.empty(self._backbone, memory, live=False)
             recording = Recording(self._encoder, empty, library)
-            growth = await recording.grow(clip.frames(), Priority.of(extent.frames), last=True)
+            frames = clip.frames(self._settings.max_pixels)
+            growth = await recording.grow(frames, Priority.of(extent.frames), last=True)
             recording.progress = growth.progress
             snapshot = await recording.snapshot()
             read = _Read(recording, await asyncio.to_thread(_bytes_held, snapshot))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
@@ -21,7 +23,12 @@ class Picture:
 
     @cached_property
     def _means(self) -> Tensor:
-        return avg_pool2d(self.pixels[None].float(), FINE_PIXELS)
+        # Whole rows of integers are added first, which is several times faster than pooling.
+        rows, columns = (side // FINE_PIXELS for side in self.pixels.shape[1:])
+        pixels = self.pixels.permute(1, 2, 0).numpy()[: rows * FINE_PIXELS]
+        bands = pixels.reshape(rows, FINE_PIXELS, -1, 3).sum(1, np.uint16).transpose(2, 0, 1)
+        sums = sum(bands[..., n : columns * FINE_PIXELS : FINE_PIXELS] for n in range(FINE_PIXELS))
+        return torch.from_numpy(np.ascontiguousarray(sums, np.float32))[None] / FINE_PIXELS**2
 
     def looks_like(self, other: "Picture") -> bool:
         if self.pixels.shape != other.pixels.shape:

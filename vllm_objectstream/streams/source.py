@@ -15,6 +15,7 @@ from vllm_objectstream.errors import ObjectStreamError
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.media.live.camera import Camera
 from vllm_objectstream.media.live.hosts import origin, parse
+from vllm_objectstream.media.live.sampler import Sampler
 from vllm_objectstream.settings import Settings
 from vllm_objectstream.streams import metrics
 from vllm_objectstream.streams.ledger import Gap, Ledger
@@ -53,9 +54,10 @@ class Source:
         self._worker: asyncio.Task[None] | None = None
         metrics.SOURCES.labels(self.state).inc()
         self._ended, self._stop = ledger.ended, Event()
+        sampler = Sampler(fps, settings, self._stop, ledger.config.max_pixels)
         try:
             resume = None if self._newest is None else (self._newest, now)
-            self.camera = Camera(ledger.source, fps, settings, self._stop, resume)
+            self.camera = Camera(ledger.source, sampler, resume)
         except ObjectStreamError as error:  # it was allowed when the stream was created
             self.error = str(error)
         if self._ended or self.error:

@@ -142,7 +142,7 @@ class Stream:
             def frames() -> Iterator[Frame]:
                 for frame, time, wanted in zip(pushed, times, sampled, strict=True):
                     if wanted:
-                        yield decode_image(frame.file, time, settings)
+                        yield decode_image(frame.file, time, settings, self.config.max_pixels)
                     else:
                         with open_image(frame.file, settings):
                             pass  # not sampled, but the sender should still learn of a bad one
@@ -154,7 +154,8 @@ class Stream:
         count = await on_disk(lambda: sum(clip.extent.frames for clip in clips))
         async with self._turn(count) as recording:
             if request not in self._keeper.requests:
-                frames = self.clock.following(clips, recording.progress.cutter.newest)
+                newest = recording.progress.cutter.newest
+                frames = self.clock.following(clips, newest, self.config.max_pixels)
                 await self._append(recording, frames, count, None, request=request)
 
     async def snapshot(self) -> Snapshot:

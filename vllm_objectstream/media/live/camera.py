@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 from ssl import SSLCertVerificationError
-from threading import Event
 
 import av
 import requests
@@ -18,7 +17,6 @@ from vllm_objectstream.media.live.hosts import Hosts
 from vllm_objectstream.media.live.rtsp import open_rtsp
 from vllm_objectstream.media.live.sampler import Sampler
 from vllm_objectstream.media.live.web import Browser, Pipe, chunks
-from vllm_objectstream.settings import Settings
 
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 15
 _MJPEG = SAFE_OPTIONS | {"format_whitelist": "mpjpeg", "probesize": "32", "fpsprobesize": "0"}
@@ -27,19 +25,13 @@ _HLS = SAFE_OPTIONS | {"format_whitelist": "mpegts,mov", "analyzeduration": "500
 
 class Camera:
     def __init__(
-        self,
-        url: str,
-        fps: float,
-        settings: Settings,
-        stop: Event,
-        resume: tuple[float, float] | None = None,
+        self, url: str, sampler: Sampler, resume: tuple[float, float] | None = None
     ) -> None:
         """`resume` has the time of the last frame that an earlier run took, and the time now."""
-        self.stop = stop
+        self.sampler, self.stop = sampler, sampler.stop
         self._seen, self._start = resume or (-inf, 0.0)
-        self.sampler = Sampler(fps, settings, self.stop)
         self.waits = False  # whether the source holds its frames until we ask for them
-        self._hosts = Hosts(settings.allowed_sources)
+        self._hosts = Hosts(sampler.settings.allowed_sources)
         self._url = self._hosts.check(url)
         self._playlist = Playlist(self.stop, self.sampler.skip)
 

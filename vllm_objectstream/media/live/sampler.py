@@ -10,11 +10,10 @@ from typing import Any
 
 import av
 from av.container import InputContainer
-from av.video.reformatter import VideoReformatter
 
 from vllm_objectstream.errors import BadMediaError
+from vllm_objectstream.media.decoding import Decoder
 from vllm_objectstream.media.frames import Frame, is_sampled, tick
-from vllm_objectstream.media.video import decode_or_skip, prepare_decoder, to_frame
 from vllm_objectstream.settings import Settings
 
 LEAP_SECONDS = 10  # a camera's clock that gains this much on ours at once has been set
@@ -25,9 +24,11 @@ WAITED_SECONDS = 0.005  # a read that takes this long found nothing queued
 class Sampler:
     """Time starts at 0. It follows the camera's clock where that is sane, and else ours."""
 
-    def __init__(self, fps: float, settings: Settings, stop: Event) -> None:
+    def __init__(
+        self, fps: float, settings: Settings, stop: Event, max_pixels: float = inf
+    ) -> None:
         self.skipped = 0  # steps of 1 / fps that were passed over to catch up
-        self._fps, self._settings, self._stop = fps, settings, stop
+        self._fps, self.settings, self.stop, self._max_pixels = fps, settings, stop, max_pixels
         self._time = 0.0  # of the last frame, sampled or not
         self._stamp: float | None = None  # the camera's time for it
         self._pace = self._missed = 0.0  # the least that has passed since, if that clock fails
@@ -38,19 +39,19 @@ class Sampler:
         """`real_time` says that the source will not wait for us."""
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise BadMediaError("The source has no video in a known codec.")
-        video, reformatter, self._stamp = container.streams.video[0], VideoReformatter(), None
-        codec = video.codec_context
-        prepare_decoder(codec, self._settings, "SLICE")  # frame threads would hold frames back
+        video, self._stamp = container.streams.video[0], None
+        # Frame threads would hold frames back.
+        decoder = Decoder(video, self.settings, self._max_pixels, "SLICE")
         stamped = container.format.name != "mpjpeg"
         packets = container.demux(video)
         for packet in self._keeping_up(packets) if real_time and stamped else packets:
-            if self._stop.is_set():
+            if self.stop.is_set():
                 return
             if not stamped and not (packet.size and self._is_due(None)):
                 continue  # each JPEG stands alone, so only those that are sampled are decoded
-            for frame in decode_or_skip(codec, packet):
+            for frame in decoder.decode(packet):
                 if not stamped or self._is_due(frame.time):
-                    yield to_frame(frame, self._time, video, reformatter, self._settings)
+                    yield decoder.to_frame(frame, self._time)
 
     def skip(self, seconds: float) -> None:
         """The source has jumped this far ahead, to catch up."""
@@ -83,6 +84,6 @@ class Sampler:
                 elif skipped_from is not None and packet.is_keyframe:
                     self.skipped += max(0, tick(stamp, self._fps) - tick(skipped_from, self._fps))
                     skipped_from = None
-            if skipped_from is None or self._stop.is_set():
+            if skipped_from is None or self.stop.is_set():
                 yield packet
             asked = monotonic()
