@@ -3,20 +3,23 @@
 import base64
 import os
 import sys
+import uuid
 from pathlib import Path
 
 from openai import OpenAI
 
+stream_id = uuid.uuid4().hex
 client = OpenAI(
     base_url=os.getenv("OPENAI_BASE_URL", "http://localhost:8000/v1"),
     api_key=os.getenv("OPENAI_API_KEY", "unused"),
+    default_headers={"X-Session-ID": stream_id},  # a router picks the replica by this
 )
-stream = client.post("/streams", body={}, cast_to=object)
+stream = client.post("/streams", body={"id": stream_id}, cast_to=object)
 
 for second, path in enumerate(sys.argv[1:]):
     url = "data:image/jpeg;base64," + base64.b64encode(Path(path).read_bytes()).decode()
     body = {"frames": [{"url": url, "time": second}]}
-    stream = client.post(f"/streams/{stream['id']}/frames", body=body, cast_to=object)
+    stream = client.post(f"/streams/{stream_id}/frames", body=body, cast_to=object)
 print(f"{stream['frames_seen']} frames seen, {stream['tokens_retained']} tokens kept")
 
 content = [
@@ -31,4 +34,4 @@ for chunk in client.chat.completions.create(
 ):
     print(chunk.choices[0].delta.content or "", end="", flush=True)
 print()
-client.delete(f"/streams/{stream['id']}", cast_to=object)
+client.delete(f"/streams/{stream_id}", cast_to=object)

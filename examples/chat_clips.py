@@ -8,11 +8,14 @@ from pathlib import Path
 
 from openai import OpenAI
 
+stream_id = uuid.uuid4().hex
 client = OpenAI(
     base_url=os.getenv("OPENAI_BASE_URL", "http://localhost:8000/v1"),
     api_key=os.getenv("OPENAI_API_KEY", "unused"),
+    default_headers={"X-Session-ID": stream_id},  # a router picks the replica by this
 )
-model, stream_id, history = client.models.list().data[0].id, uuid.uuid4().hex, []
+model, history = client.models.list().data[0].id, []
+client.post("/streams", body={"id": stream_id}, cast_to=object)
 
 for path in sys.argv[1:]:
     url = "data:video/mp4;base64," + base64.b64encode(Path(path).read_bytes()).decode()

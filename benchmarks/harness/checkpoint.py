@@ -59,6 +59,11 @@ class Shape:
         """The side of a token, in pixels."""
         return 28 if self.family == "qwen2_5_vl" else 32
 
+    def halved(self) -> "Shape":
+        """Half as wide, and so about a quarter of the work."""
+        widths = ("width", "mlp", "heads", "kv_heads", "vision_width", "vision_mlp", "vision_heads")
+        return replace(self, **{name: getattr(self, name) // 2 for name in widths})
+
 
 QWEN_7B = Shape(3584, 18944, 28, 28, 4, vocabulary=152_064)
 QWEN_3B = Shape(2048, 11008, 36, 16, 2, vocabulary=151_936)

@@ -77,14 +77,14 @@ async def _measure(desk: Desk, reel: Reel, ways: list[str], long: int, many: int
         floor = streams * (floor + floors["long" if seconds == long else "short"])
         column = figures["ways"][f"{seconds} s x {streams}"] = {"Encoder and prefill": floor}
         for way in ways:
+            before = features.use(desk.server)
             column[way] = await _time(desk, way, reel, seconds, streams)
             print(reel.path.stem, seconds, streams, way, column[way], floor, flush=True)
             for stream in (await desk.call("GET", "/v1/streams"))["data"]:
                 if (way, seconds) == ("REST", long):
-                    scratch = reel.path.parent
-                    figures["features"] = await features.times(
-                        desk, stream["id"], reel.jpegs[0], scratch
-                    )
+                    used = {k: (v - before[k]) / long for k, v in features.use(desk.server).items()}
+                    others = features.times(desk, stream["id"], reel.jpegs[0], reel.path.parent)
+                    figures["features"] = await others | used
                 else:
                     desk.server.http.delete(f"/v1/streams/{stream['id']}")
     return figures

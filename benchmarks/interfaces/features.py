@@ -7,6 +7,7 @@ from time import perf_counter
 
 import pybase64
 
+from benchmarks.harness.server import Server
 from benchmarks.interfaces.ways import QUESTION, Desk, Job, ask_on
 
 
@@ -14,6 +15,15 @@ async def timed(job: Job) -> float:
     start = perf_counter()
     await job()
     return perf_counter() - start
+
+
+def use(server: Server) -> dict[str, float]:
+    """Running totals for the API process, which the caller divides by the frames."""
+    api = server.processes[0]
+    return {
+        "API process's CPU time for a frame (ms)": 1000 * sum(api.cpu_times()[:2]),
+        "Written to disk for a frame (MB)": api.io_counters().write_bytes / 1e6,
+    }
 
 
 async def times(desk: Desk, id: str, jpeg: str, scratch: Path) -> dict[str, float]:
@@ -53,5 +63,9 @@ async def times(desk: Desk, id: str, jpeg: str, scratch: Path) -> dict[str, floa
     while desk.server.metric("objectstream:streams_in_ram"):
         await asyncio.sleep(1)
     seconds["On disk (MB)"] = desk.server.metric("objectstream:state_bytes") / 1e6
+    await asyncio.sleep(1)  # until the freed memory is given back
+    asleep = (api := desk.server.processes[0]).memory_info().rss
     seconds["Come back from disk, REST"] = await timed(partial(desk.call, "GET", path))
+    await desk.ask(url)
+    seconds["In RAM, once asked about (MB)"] = (api.memory_info().rss - asleep) / 1e6
     return seconds | {"Delete, REST": await timed(partial(desk.call, "DELETE", path))}

@@ -3,6 +3,7 @@
 import json
 import os
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +28,8 @@ def hardware() -> str:
 def main(
     footage: Annotated[Path, typer.Argument(help="A folder of videos.")],
     model: Annotated[str | None, typer.Option(help="By default, one is generated.")] = None,
+    family: Annotated[str, typer.Option(help=", ".join(checkpoint.FAMILIES))] = "qwen2_5_vl",
+    half: Annotated[bool, typer.Option(help="Half as wide, for a CPU without bfloat16.")] = False,
     length: Annotated[list[int], typer.Option(help="Frames.")] = [64, 256, 1024, 10_000],  # noqa: B006
     frames: Annotated[int, typer.Option(help="The length at which rivals are compared.")] = 256,
     questions: Annotated[int, typer.Option(help="For each median.")] = 24,
@@ -39,7 +42,9 @@ def main(
     With --only, the other sections are kept from the results that are in OUT.
     """
     out.mkdir(parents=True, exist_ok=True)
-    results = {"model": model or "benchmark model", "hardware": hardware(), "vllm": version("vllm")}
+    shape = replace(checkpoint.BENCHMARK.halved() if half else checkpoint.BENCHMARK, family=family)
+    generated = f"generated {family} of width {shape.width}"
+    results = {"model": model or generated, "hardware": hardware(), "vllm": version("vllm")}
     results["frames"] = frames
     if only and (out / "results.json").exists():
         earlier = json.loads((out / "results.json").read_text())
@@ -48,7 +53,7 @@ def main(
         results = earlier
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory()))
-        model = model or str(checkpoint.generate(scratch / "model", checkpoint.BENCHMARK))
+        model = model or str(checkpoint.generate(scratch / "model", shape))
         lengths = sorted({*length, frames})
         bench = Bench(model, Feeds(footage), scratch, stack, lengths, frames, questions, repeats)
         for name in only or SECTIONS:
@@ -56,7 +61,7 @@ def main(
             results[name] = SECTIONS[name](bench)
             (out / "results.json").write_text(json.dumps(results, indent=1))
             print(f"{name}: done in {perf_counter() - start:.0f} s", flush=True)
-    if SECTIONS.keys() <= results.keys():
+    if {"live", "last_four"} <= results.keys():
         print(report.write(json.loads((out / "results.json").read_text()), out))
 
 

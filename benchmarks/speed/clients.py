@@ -51,11 +51,9 @@ class Client:
 
 
 class Plugin(Client):
-    def __init__(self, server: Server, feed: Feed, config: dict[str, Any] | None = None) -> None:
+    def __init__(self, server: Server, feed: Feed, **body: Any) -> None:
         super().__init__(server, feed)
-        self.stream = (
-            server.http.post("/v1/streams", json={"config": config}).raise_for_status().json()
-        )
+        self.stream = server.http.post("/v1/streams", json=body).raise_for_status().json()
         self._path = f"/v1/streams/{self.stream['id']}"
 
     def see(self, frames: int = 1) -> None:
@@ -64,10 +62,10 @@ class Plugin(Client):
         reply = self.server.http.post(f"{self._path}/frames", json={"frames": body})
         self.stream = reply.raise_for_status().json()
 
-    def catch_up(self, frames: int) -> float:
+    def catch_up(self, frames: int, at_once: int = 32) -> float:
         """Send frames as fast as they are taken, until there are that many. Seconds a frame."""
         seconds, first = 0.0, self.frames
-        while batch := min(32, frames - self.frames):
+        while batch := min(at_once, frames - self.frames):
             self.prepare(batch)
             start = perf_counter()
             self.see(batch)

@@ -42,7 +42,7 @@ def costs(
         for _ in range(3 * rounds):
             feed = new_feed()
             for case, (server, config) in cases.items():
-                with closing(Plugin(server, feed, config)) as client:
+                with closing(Plugin(server, feed, config=config)) as client:
                     client.catch_up(4)
                     seconds[case].append(client.catch_up(36))
     return {case: median(each) for case, each in seconds.items()}

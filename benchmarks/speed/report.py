@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.harness.tables import table
 from benchmarks.speed.clients import CLIP_SECONDS
 from benchmarks.speed.measure import ANSWER_TOKENS
+from benchmarks.speed.sections import SECTIONS
 
 Results = dict[str, Any]
 OURS = "ObjectStream"
@@ -15,17 +16,17 @@ OURS = "ObjectStream"
 
 def _ways(results: Results, frames: str) -> dict[str, dict[str, Any]]:
     """Each way to ask about a live stream of that length, with whatever was measured of it."""
-    ours, saturation = results["live"]["busy"][frames], results["saturation"]
-    ways = {OURS: ours | ours["live"] | {"rate": saturation["plugin"]}}
+    ours, saturation = results["live"]["busy"][frames], results.get("saturation")
+    ways = {OURS: ours | ours["live"] | ({"rate": saturation["plugin"]} if saturation else {})}
     for kind, four in results["last_four"].items():
         rate = {"rate": four["questions_per_second"]}
         ways[f"Last 4 frames as {kind}"] = four | four["plain"] | rate
         ways[f"Last 4 frames as {kind}, self-warming"] = four | four["self_warming"]
-    if frames in saturation["turns"]:
+    if saturation and frames in saturation["turns"]:
         turns = {"rate": saturation["append_only"], "memory": saturation["memory"]}
         ways["Append-only chat"] = saturation["turns"][frames] | turns
     for name, key in (("EVS at our token count", "evs"), ("Full tokens", "full")):
-        if way := results["whole_video"][key].get(frames):
+        if way := results.get("whole_video", {}).get(key, {}).get(frames):
             ways[name] = way | {"rate": 1 / (way["p50"] + (ANSWER_TOKENS - 1) * way["tpot"])}
     return ways
 
@@ -107,7 +108,7 @@ def _the_rest(results: Results) -> str:
     }
     alone |= {
         f"Ingest per frame, {case} (ms)": f"{1000 * seconds:.1f}"
-        for case, seconds in results["names"].items()
+        for case, seconds in (results["names"] | results["durability"]).items()
     }
     lines += [[name, value, "", ""] for name, value in alone.items()]
     return table(["Measure", OURS, "Rival", "Rival over ours"], lines)
@@ -142,6 +143,7 @@ def _plot(results: Results, out: Path) -> None:
 
 def write(results: Results, out: Path) -> str:
     _plot(results, out)
-    text = "\n".join(part(results) for part in (_comparison, _by_length, _the_rest))
+    rest = [_the_rest] if SECTIONS.keys() <= results.keys() else []
+    text = "\n".join(part(results) for part in (_comparison, _by_length, *rest))
     (out / "results.md").write_text(text)
     return text

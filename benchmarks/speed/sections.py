@@ -203,6 +203,22 @@ class Bench:
             self.repeats,
         )
 
+    def durability(self) -> Figures:
+        """Seconds a frame, for streams that are stored and that are not. They take turns."""
+        figures = {}
+        for at_once in (1, 32):
+            feed = self._feed()
+            streams = {
+                f"{at_once} a push, {name}": Plugin(self.plugin, feed, durable=name == "stored")
+                for name in ("stored", "in RAM")
+            }
+            ends = range(32, self.frames + 1, 32)
+            rounds = [[s.catch_up(end, at_once) for s in streams.values()] for end in ends]
+            figures |= zip(streams, np.mean(rounds, 0), strict=True)
+            for stream in streams.values():
+                stream.close()
+        return figures
+
     def vllm_bench(self) -> Figures:
         """vLLM's own load generator, asking about one stream."""
         with closing(Plugin(self.plugin, self._feed())) as client:
@@ -258,7 +274,8 @@ class Bench:
 
     def _serve_stock(self, *flags: str) -> AbstractContextManager[Server]:
         """By default, stock vLLM cuts a video to 32 frames, or refuses one this long."""
-        step = ("--max-num-batched-tokens", str(max(2048, self._tokens(self.frames) + 1024)))
+        captions = 12 * self.frames  # Qwen3-VL writes the time of each pair
+        step = ("--max-num-batched-tokens", str(self._tokens(self.frames) + captions + 2048))
         return self._serve(*step, "--media-io-kwargs", '{"video": {"num_frames": -1}}', *flags)
 
     def _serve_evs(self, prompt_tokens: int, frames: int) -> AbstractContextManager[Server]:
@@ -273,7 +290,13 @@ class Bench:
         vars(self).pop("stock", None)
 
     def _tokens(self, frames: int) -> int:
-        return frames // 2 * (WIDTH // 28) * (HEIGHT // 28)
+        return frames // 2 * self._unit_tokens
+
+    @cached_property
+    def _unit_tokens(self) -> int:
+        with closing(Plugin(self.plugin, self._feed())) as client:
+            client.see(2)
+            return client.stream["tokens_seen"]
 
 
 def _summary(server: Server, answer: Answer) -> Figures:
@@ -289,6 +312,7 @@ SECTIONS: dict[str, Callable[[Bench], Figures]] = {
             Bench.gate,
             Bench.transports,
             Bench.names,
+            Bench.durability,
             Bench.vllm_bench,
             Bench.decoders,
         ),

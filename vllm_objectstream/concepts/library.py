@@ -38,7 +38,7 @@ class Library:
 
     def __getitem__(self, name: str) -> Concept:
         if name not in self.catalog.concepts:
-            raise NotFoundError(f"There is no concept {name[:128]!r}.")
+            raise _unknown(name)
         return self.catalog.concepts[name]
 
     async def load(self) -> None:
@@ -76,8 +76,9 @@ class Library:
 
     async def forget(self, name: str) -> None:
         async with self._lock:
-            if not await asyncio.to_thread(self._store.delete, name):
-                self[name]
+            had_file = await asyncio.to_thread(self._store.delete, name)  # even a damaged one
+            if not (had_file or name in self.catalog.concepts):
+                raise _unknown(name)
             self.catalog = self.catalog.without(name)
 
     async def _teach(self, name: str, kind: Kind, given: Sequence[Example]) -> Concept:
@@ -108,3 +109,7 @@ class Library:
                 f"Example {given.index(example) + 1}" if example in given else "A stored example"
             )
             raise BadMediaError(f"{which}: {error}") from None
+
+
+def _unknown(name: str) -> NotFoundError:
+    return NotFoundError(f"There is no concept {name[:128]!r}.")
