@@ -18,6 +18,7 @@ from benchmarks.harness.pictures import visited
 from benchmarks.harness.server import Server, configured, serve
 from benchmarks.harness.timing import ask
 from benchmarks.harness.video import image_url, user, video
+from vllm_objectstream.state import DRAFT
 
 CONFIGS = {"default": {}, "small": {"max_objects": 8}, "paper": {"policy": "paper"}}
 BATCHES = (1, 1, 1, 1, 2, 3, 8, 40)  # the largest is written as a checkpoint
@@ -78,9 +79,16 @@ def run(model: Path, rounds: int) -> dict[str, int]:
                 with ThreadPoolExecutor() as pool:
                     pushing = pool.map(lambda camera: camera.push_until_killed(server), cameras)
                     sleep(moments.uniform(0.5, 8))
+                    # Writing takes so little of the time that chance alone would never hit it.
+                    while kills % 2 and not _drafts(state):
+                        sleep(0.0002)
                     server.kill()
                     list(pushing)
-            tally["half-written files"] += len(list(Path(state).rglob("*.draft")))
+            tally["half-written files"] += _drafts(state)
+
+
+def _drafts(state: str) -> int:
+    return len(list(Path(state).glob(f"streams/*/*/*{DRAFT}")))
 
 
 def _check(camera: Camera, server: Server, twin: Server) -> bool:
