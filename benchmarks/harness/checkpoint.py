@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load, save_file
 from tokenizers.pre_tokenizers import ByteLevel
 from transformers import (
     AutoModelForImageTextToText,
@@ -139,7 +140,8 @@ def config(shape: Shape) -> Any:
         vision["deepstack_visual_indexes"] = list(range(min(3, shape.layers, shape.vision_layers)))
     if shape.family == "qwen3_vl_moe":
         kind = Qwen3VLMoeConfig
-        text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+        # transformers tells how experts are stored by their shape, so none may be square.
+        text |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
         text["norm_topk_prob"] = True
     return kind(
         text_config=text,
@@ -155,4 +157,8 @@ def generate(folder: Path, shape: Shape, dtype: torch.dtype = torch.bfloat16) ->
     torch.manual_seed(0)
     AutoModelForImageTextToText.from_config(config(shape), dtype=dtype).save_pretrained(folder)
     processor(shape).save_pretrained(folder)
+    if shape.family == "qwen3_vl_moe":  # Qwen publishes experts transposed, and vLLM expects that
+        weights = load((path := folder / "model.safetensors").read_bytes())
+        turned = {name: w.mT.contiguous() for name, w in weights.items() if ".experts." in name}
+        save_file(weights | turned, path, {"format": "pt"})
     return folder

@@ -143,7 +143,7 @@ def test_8k_frames_and_ten_hours_are_served(rough, media):
     stream = Remote(rough, max_pixels=112 * 140)
     stream.send(frames=[{"url": image_url(picture(1, 4320, 7680))}] * 10).raise_for_status()
     path = write_video(media / "long.mp4", repeat(picture(1, 28, 28), 3600), fps=0.1)
-    assert stream.send(video_url=path.as_uri()).raise_for_status().json()["seconds"] > 36_000
+    assert stream.send(video_url=path.as_uri()).raise_for_status().json()["seconds"] >= 36_000
 
 
 def test_a_client_that_hangs_up_frees_its_work(rough):

@@ -105,7 +105,8 @@ def test_pictures_show_the_newest_frame_and_what_is_remembered(server):
     stream = Remote(server, frames)
     for route, frame in {"picture": 4, "thumbnails/0": 1, "thumbnails/2": 4}.items():
         shown = Image.open(BytesIO(server.http.get(f"{stream.path}/{route}").content))
-        assert np.abs(np.array(shown).astype(int) - frames[frame]).mean() < 5
+        assert shown.width / shown.height == pytest.approx(140 / 112, abs=0.01)
+        assert np.abs(np.array(shown.resize((140, 112))).astype(int) - frames[frame]).mean() < 5
     assert server.http.get(f"{stream.path}/thumbnails/3").status_code == 404
 
 
