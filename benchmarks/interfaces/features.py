@@ -63,9 +63,5 @@ async def times(desk: Desk, id: str, jpeg: str, scratch: Path) -> dict[str, floa
     while desk.server.metric("objectstream:streams_in_ram"):
         await asyncio.sleep(1)
     seconds["On disk (MB)"] = desk.server.metric("objectstream:state_bytes") / 1e6
-    await asyncio.sleep(1)  # until the freed memory is given back
-    asleep = (api := desk.server.processes[0]).memory_info().rss
     seconds["Come back from disk, REST"] = await timed(partial(desk.call, "GET", path))
-    await desk.ask(url)
-    seconds["In RAM, once asked about (MB)"] = (api.memory_info().rss - asleep) / 1e6
     return seconds | {"Delete, REST": await timed(partial(desk.call, "DELETE", path))}
