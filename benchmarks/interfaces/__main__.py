@@ -25,29 +25,29 @@ from benchmarks.interfaces.films import SIZES, Reel
 from benchmarks.interfaces.ways import PAGE_BYTES, WAYS, Desk
 
 CLIP_SECONDS = 3
+PREFILL, ENCODER = "vllm:request_prefill_time_seconds_sum", "objectstream:encoder_seconds_total"
 FLAGS = (
     *configured(allowed_sources=["127.0.0.1"], idle_seconds=10),
+    *("--max-model-len", "32768"),
     *("--served-model-name", "light", "--override-generation-config", '{"max_new_tokens": 1}'),
 )
 
 
 async def _floors(desk: Desk, reel: Reel) -> dict[str, float]:
-    """The engine's own time, with nothing else running: for a frame, and for each prefill."""
+    """The engine's own time, with nothing else running: for a frame, and for a clip's prefill."""
 
     async def prefill() -> float:
-        before = desk.server.metric(name := "vllm:request_prefill_time_seconds_sum")
+        before = desk.server.metric(PREFILL)
         await desk.ask(f"objectstream://{id}", cache_salt=uuid4().hex)
-        return desk.server.metric(name) - before
+        return desk.server.metric(PREFILL) - before
 
     await desk.push(id := await desk.create(), reel.jpegs[:CLIP_SECONDS])
-    short = median([await prefill() for _ in range(3)])
-    before = desk.server.metric(name := "objectstream:encoder_seconds_total")
+    clip = median([await prefill() for _ in range(5)])
+    before = desk.server.metric(ENCODER)
     for second in range(CLIP_SECONDS, CLIP_SECONDS + 60):
         await desk.push(id, reel.jpegs[second : second + 1], second)
-    frame = (desk.server.metric(name) - before) / 60
-    floors = {"frame": frame, "short": short, "long": median([await prefill() for _ in range(3)])}
     await desk.call("DELETE", f"/v1/streams/{id}")
-    return floors
+    return {"frame": (desk.server.metric(ENCODER) - before) / 60, "clip": clip}
 
 
 async def _time(desk: Desk, way: str, reel: Reel, seconds: int, streams: int) -> float | None:
@@ -72,14 +72,15 @@ async def _measure(desk: Desk, reel: Reel, ways: list[str], long: int, many: int
     floors = await _floors(desk, reel)
     figures: dict[str, Any] = {"floors": floors, "ways": {}}
     for seconds, streams in ((CLIP_SECONDS, 1), (CLIP_SECONDS, many), (long, 1)):
-        # A last frame with no pair costs as much as two.
-        floor = (seconds + seconds % 2) * floors["frame"]
-        floor = streams * (floor + floors["long" if seconds == long else "short"])
-        column = figures["ways"][f"{seconds} s x {streams}"] = {"Encoder and prefill": floor}
+        column = figures["ways"][f"{seconds} s x {streams}"] = {}
         for way in ways:
-            before = features.use(desk.server)
-            column[way] = await _time(desk, way, reel, seconds, streams)
-            print(reel.path.stem, seconds, streams, way, column[way], floor, flush=True)
+            before, prefilled = features.use(desk.server), desk.server.metric(PREFILL)
+            if taken := await _time(desk, way, reel, seconds, streams):
+                # A long file has a larger memory than a stream, and so a longer prefill.
+                own = desk.server.metric(PREFILL) - prefilled if seconds == long else floors["clip"]
+                # A last frame with no pair costs as much as two.
+                column[way] = taken, streams * ((seconds + seconds % 2) * floors["frame"] + own)
+                print(reel.path.stem, seconds, streams, way, *column[way], flush=True)
             for stream in (await desk.call("GET", "/v1/streams"))["data"]:
                 if (way, seconds) == ("REST", long):
                     used = {k: (v - before[k]) / long for k, v in features.use(desk.server).items()}
@@ -100,13 +101,12 @@ async def _run(server: Server, reels: dict[str, Reel], **how: Any) -> dict[str, 
 
 
 def _report(results: dict[str, Any]) -> str:
-    def cell(column: dict[str, float | None], way: str) -> str:
-        floor, seconds = column["Encoder and prefill"], column[way]
-        return f"{seconds:.3g} ({seconds / floor:.1f}x)" if seconds and floor else ""
+    def cell(taken: float = 0, floor: float = 0) -> str:
+        return f"{taken:.3g} ({taken / floor:.1f}x)" if taken else ""
 
     columns = {f"{s}, {case}": c for s in results for case, c in results[s]["ways"].items()}
-    ways = next(iter(columns.values()))
-    text = table(["", *columns], ([w, *(cell(c, w) for c in columns.values())] for w in ways))
+    lines = ([way, *(cell(*column.get(way, ())) for column in columns.values())] for way in WAYS)
+    text = table(["", *columns], lines)
     others = [each["features"] for each in results.values() if "features" in each]
     rows = ([name, *(f"{each[name]:.2f}" for each in others)] for name in next(iter(others), ()))
     return text + "\n" + table(["", *results], rows)

@@ -19,8 +19,6 @@ from vllm_objectstream.client import Client
 from vllm_objectstream.errors import BadMediaError, ObjectStreamError
 from vllm_objectstream.media.frames import Frame
 from vllm_objectstream.media.images import to_base64
-from vllm_objectstream.media.live.camera import Camera
-from vllm_objectstream.media.live.hosts import parse
 from vllm_objectstream.media.live.sampler import Sampler
 from vllm_objectstream.media.live.webcam import webcam_frames
 from vllm_objectstream.media.video import VideoFile
@@ -44,6 +42,10 @@ def feed(client: Client, stream: Stream, source: str) -> Iterator[None]:
         frames = webcam_frames(int(webcam[1] or webcam[2] or 0), sampler())
         _feed_live(client, stream, frames, waits=lambda: False)
     elif "://" in source:
+        # Their HTTP libraries would add a tenth of a second to the start for a file.
+        from vllm_objectstream.media.live.camera import Camera
+        from vllm_objectstream.media.live.hosts import parse
+
         camera = Camera(source, sampler(str(parse(source).host)))
         _feed_live(client, stream, camera.follow(), lambda: camera.waits)
     else:
