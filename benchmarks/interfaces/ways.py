@@ -116,7 +116,7 @@ async def _rtsp(desk: Desk, film: Film) -> AsyncIterator[Job]:
     async def job() -> None:
         path = f"/v1/streams/{(id := await desk.create(source=desk.camera))}"
         while (await desk.call("GET", path))["frames_seen"] < len(film.jpegs):
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.25)
         await desk.ask(f"objectstream://{id}")
         await desk.call("DELETE", path)
 

@@ -203,7 +203,8 @@ def test_time_goes_on_evenly_when_a_cameras_clock_is_set(monkeypatch, leap):
     assert clock._time == 9
 
 
-def test_decoding_skips_ahead_when_it_cannot_keep_up(monkeypatch):
+@pytest.mark.parametrize(("cost", "skipped"), [(0.2, range(25, 45)), (7, range(50, 60))])
+def test_decoding_skips_ahead_when_it_cannot_keep_up(monkeypatch, cost, skipped):
     now, clock, delays = [0.0], sampler.Sampler(1, Settings(), Event()), []
     monkeypatch.setattr(sampler, "monotonic", lambda: now[0])
 
@@ -220,6 +221,6 @@ def test_decoding_skips_ahead_when_it_cannot_keep_up(monkeypatch):
 
     for packet in clock._keeping_up(camera()):
         delays.append(now[0] - packet.dts / 10)
-        now[0] += 0.2  # twice as long as a frame lasts
+        now[0] += cost  # a frame lasts 0.1 s, and a key frame comes every 2
     assert max(delays) < 4
-    assert 25 < clock.skipped < 45
+    assert clock.skipped in skipped

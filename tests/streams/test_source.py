@@ -1,5 +1,6 @@
 import threading
 from itertools import cycle
+from time import sleep
 
 import pytest
 
@@ -8,7 +9,9 @@ from benchmarks.harness.video import list_url
 from tests.support.cameras import mjpeg, site
 from tests.support.fakes import until
 from vllm_objectstream.errors import ConflictError
+from vllm_objectstream.media.decoding import Decoder
 from vllm_objectstream.settings import Sampling
+from vllm_objectstream.streams import source
 
 pytestmark = pytest.mark.anyio
 
@@ -24,6 +27,25 @@ async def test_a_busy_encoder_costs_old_frames_and_not_freshness(service, engine
         assert counts.seconds > 0.02 * (counts.frames_seen + 20)
         with pytest.raises(ConflictError):
             await service.append(stream, [list_url(pictures(1))], Sampling())
+
+
+async def test_cameras_take_turns_to_decode(service, monkeypatch):
+    decoding, most, decode = set(), [0], Decoder.decode
+
+    def slowly(decoder, packet):
+        decoding.add(decoder)
+        most[0] = max(most[0], len(decoding))
+        sleep(0.05)
+        decoding.remove(decoder)
+        return decode(decoder, packet)
+
+    monkeypatch.setattr(Decoder, "decode", slowly)
+    monkeypatch.setattr(source, "CAMERA_TURN", threading.Semaphore(1))
+    with site({"/": mjpeg(cycle(pictures(9)))}) as camera:
+        url = f"http://{camera.host}/"
+        streams = [await service.streams.create(None, {"fps": 60}, url) for _ in range(3)]
+        await until(lambda: all(stream.ledger.counts.frames_seen > 2 for stream in streams))
+    assert most == [1]
 
 
 async def test_a_lost_connection_is_a_gap(service):

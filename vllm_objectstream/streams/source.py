@@ -19,6 +19,7 @@ from vllm_objectstream.media.live.sampler import Sampler
 from vllm_objectstream.settings import Settings
 from vllm_objectstream.streams import metrics
 from vllm_objectstream.streams.ledger import Gap, Ledger
+from vllm_objectstream.streams.threads import CAMERA_TURN
 
 logger = logging.getLogger("vllm.objectstream")
 
@@ -54,7 +55,7 @@ class Source:
         self._worker: asyncio.Task[None] | None = None
         metrics.SOURCES.labels(self.state).inc()
         self._ended, self._stop = ledger.ended, Event()
-        sampler = Sampler(fps, settings, self._stop, ledger.config.max_pixels)
+        sampler = Sampler(fps, settings, self._stop, ledger.config.max_pixels, CAMERA_TURN)
         try:
             resume = None if self._newest is None else (self._newest, now)
             self.camera = Camera(ledger.source, sampler, resume)

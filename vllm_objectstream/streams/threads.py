@@ -5,14 +5,20 @@ import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from threading import Semaphore
 from typing import Any, TypeVar
 
 from vllm_objectstream.streams.encoder import Priority, Urgency
 
 T = TypeVar("T")
 
+_CORES = len(os.sched_getaffinity(0))
+
+CAMERA_TURN = Semaphore(max(1, _CORES // 2))
+"""Each camera has a thread. If all decoded at once, they would starve ingest and questions."""
+
 # Questions have the loop's own pool to themselves, so they never queue behind frames.
-_INGEST = ThreadPoolExecutor(max(2, len(os.sched_getaffinity(0))), "objectstream-ingest")
+_INGEST = ThreadPoolExecutor(max(2, _CORES), "objectstream-ingest")
 _DISK = ThreadPoolExecutor(16, "objectstream-disk")
 
 

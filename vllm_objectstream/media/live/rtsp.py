@@ -25,6 +25,7 @@ _OPTIONS = {
 # FFmpeg drops a carriage return wherever it is in a header.
 _LOCATION = re.compile(rb"\r*".join(bytes([c]) for c in b"location") + rb"\r*:", re.IGNORECASE)
 _REDIRECT = re.compile(rb"RTSP/1\.0 3\d\d.*?\nlocation: *(\S+)", re.IGNORECASE | re.DOTALL)
+_LOWER = bytes(range(256)).lower()
 GREETING_BYTES = 1 << 14
 
 
@@ -82,6 +83,9 @@ class _Relay:
                     camera.sendall(data)
                     continue
                 self.greeting += data[: GREETING_BYTES - len(self.greeting)]
-                spoilt = _LOCATION.sub(lambda found: found[0][:-1] + b"-", tail + data)
-                player.sendall(spoilt[len(tail) :])
-                tail = spoilt.replace(b"\r", b"")[-len(b"location") :]
+                # All the video passes here, and this is several times faster than the pattern.
+                plain = tail + data.translate(_LOWER, b"\r")
+                if b"location:" in plain:
+                    data = _LOCATION.sub(lambda hit: hit[0][:-1] + b"-", tail + data)[len(tail) :]
+                player.sendall(data)
+                tail = plain[-len(b"location") :]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from math import inf
 from threading import Event
 from time import monotonic
@@ -17,16 +18,24 @@ from vllm_objectstream.media.frames import Frame, is_sampled, tick
 from vllm_objectstream.settings import Settings
 
 LEAP_SECONDS = 10  # a camera's clock that gains this much on ours at once has been set
-BEHIND_SECONDS = 3  # past this, decoding skips to the next key frame
+BEHIND_SECONDS = 3  # past this, decoding skips to a key frame that is not
 WAITED_SECONDS = 0.005  # a read that takes this long found nothing queued
+_AT_ONCE = nullcontext()
 
 
 class Sampler:
     """Time starts at 0. It follows the camera's clock where that is sane, and else ours."""
 
     def __init__(
-        self, fps: float, settings: Settings, stop: Event, max_pixels: float = inf
+        self,
+        fps: float,
+        settings: Settings,
+        stop: Event,
+        max_pixels: float = inf,
+        turn: AbstractContextManager[Any] = _AT_ONCE,
     ) -> None:
+        """`turn` is held while a packet is decoded."""
+        self._turn = turn
         self.skipped = 0  # steps of 1 / fps that were passed over to catch up
         self._fps, self.settings, self.stop, self._max_pixels = fps, settings, stop, max_pixels
         self._time = 0.0  # of the last frame, sampled or not
@@ -49,9 +58,10 @@ class Sampler:
                 return
             if not stamped and not (packet.size and self._is_due(None)):
                 continue  # each JPEG stands alone, so only those that are sampled are decoded
-            for frame in decoder.decode(packet):
-                if not stamped or self._is_due(frame.time):
-                    yield decoder.to_frame(frame, self._time)
+            with self._turn:
+                due = (f for f in decoder.decode(packet) if not stamped or self._is_due(f.time))
+                sampled = [decoder.to_frame(frame, self._time) for frame in due]
+            yield from sampled
 
     def skip(self, seconds: float) -> None:
         """The source has jumped this far ahead, to catch up."""
@@ -79,8 +89,8 @@ class Sampler:
             if packet.dts is not None:
                 stamp = float(packet.dts * packet.time_base)
                 least = now - stamp if now - asked > WAITED_SECONDS else min(least, now - stamp)
-                if skipped_from is None and now - stamp - least > BEHIND_SECONDS:
-                    skipped_from = stamp
+                if now - stamp - least > BEHIND_SECONDS:
+                    skipped_from = stamp if skipped_from is None else skipped_from
                 elif skipped_from is not None and packet.is_keyframe:
                     self.skipped += max(0, tick(stamp, self._fps) - tick(skipped_from, self._fps))
                     skipped_from = None
