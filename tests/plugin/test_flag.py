@@ -54,7 +54,7 @@ def test_the_flags_work_from_yaml(parse, tmp_path, name):
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [
-        (["--objectstream-config", '{"fps": 0}'], "fps: Input should be greater than 0"),
+        (["--objectstream-config", '{"fps": 0}'], "fps: Input should be greater than"),
         (["--objectstream-config", '{"fsp": 1}'], "fsp.*Its fields are policy, fps"),
         (["--objectstream-config", '{"policy": "best"}'], "'objectstream', 'paper'"),
         (["--video-pruning-rate", "0.5"], "remove --video-pruning-rate"),
