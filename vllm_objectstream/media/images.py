@@ -54,7 +54,8 @@ def decode_image(file: BinaryIO, time: float, settings: Settings, max_pixels: fl
     with open_image(file, settings) as image:
         factor = reduction(image.height, image.width, max_pixels)
         image.draft(None, (image.width // factor, image.height // factor))  # only JPEG heeds it
-        ImageOps.exif_transpose(upright := image, in_place=True)
+        ImageOps.exif_transpose(image, in_place=True)
+        upright = image
         if upright.mode == "I;16":  # Pillow would clip this, not scale it
             upright = Image.fromarray((np.array(upright) >> 8).astype(np.uint8))
         if upright.has_transparency_data:  # on white, as vLLM shows images

@@ -56,9 +56,9 @@ class Streams:
 
     async def load(self) -> None:
         """List what is stored, and pull its sources. Each memory stays on disk until it is used."""
-        found = []
+        found, unknown = [], Ledger(self._settings.for_memory(), created=0)
         for folder in await on_disk(Folder.all, self._account):
-            unknown, fault = Ledger(self._settings.for_memory(), created=0), None
+            fault = None
             keeper = DiskKeeper(folder, self._commons, self._library, unknown)
             try:
                 await folder.run(keeper.glance)
